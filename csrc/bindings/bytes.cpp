@@ -1,0 +1,84 @@
+// Ops on byte strings: randomness, hashing, joining and choosing.
+#include "bindings/call.h"
+#include "core/chacha.h"
+#include "core/os_random.h"
+#include "core/sha256.h"
+
+namespace torchkem::bindings {
+namespace {
+
+Tensor entropy(const Tensor& anchor) {
+  Call call(anchor, 1);
+  uint8_t* seed = call.output(kSeedBytes).data;
+#ifdef TORCHKEM_CUDA
+  if (anchor.is_cuda()) {
+    torch::stable::accelerator::DeviceGuard guard(anchor.get_device_index());
+    cuda::draw_seed(seed, current_stream(anchor.get_device_index()));
+    return call.result(0);
+  }
+#endif
+  draw_seed(seed);
+  return call.result(0);
+}
+
+Tensor expand_seed(const Tensor& seed, int64_t first_row, int64_t rows, int64_t blocks) {
+  Call call(seed, rows);
+  STD_TORCH_CHECK(width_of(seed) == kSeedBytes && seed.size(0) == 1, "torchkem: expected one 32-byte seed");
+  STD_TORCH_CHECK(first_row >= 0 && first_row <= INT64_MAX - 2 * kMaxRows, "torchkem: first_row is out of range");
+  within(blocks, 1, INT32_MAX / kMaxRows, "blocks");
+  return call.run(ExpandSeed{.seed = call.aligned(seed, kSeedBytes),
+                             .out = call.output(blocks * chacha::kBlockBytes),
+                             .first_row = first_row,
+                             .blocks = Divider::by(blocks)});
+}
+
+Tensor sponge(const std::vector<Tensor>& message, int64_t rate, int64_t suffix, int64_t size) {
+  Call call(message);
+  STD_TORCH_CHECK(rate == 72 || rate == 136 || rate == 168, "torchkem: rate must be 72, 136 or 168, got ", rate);
+  STD_TORCH_CHECK(within(size, 8, kMaxWidth, "size") % 8 == 0, "torchkem: size must be a multiple of 8, got ", size);
+  return call.run(Sponge{.message = call.segments(message),
+                         .out = call.output(size),
+                         .rate = static_cast<int>(rate),
+                         .suffix = within(suffix, 1, 127, "suffix")});
+}
+
+Tensor hash_sha256(const std::optional<Tensor>& key, const std::vector<Tensor>& message) {
+  std::vector<Tensor> operands = message;
+  if (key) operands.push_back(*key);
+  Call call(operands);
+  if (key) within(width_of(*key), 0, sha256::kBlockBytes, "a key's length");
+  return call.run(Sha256{.key = key ? call.segments({*key}) : Segments{},
+                         .message = call.segments(message),
+                         .out = call.output(sha256::kDigestBytes)});
+}
+
+Tensor concat(const std::vector<Tensor>& segments) {
+  Call call(segments);
+  Segments in = call.segments(segments);
+  return call.run(Concat{.in = in, .out = call.output(in.bytes)});
+}
+
+Tensor select_if_equal(const Tensor& a, const Tensor& b, const Tensor& if_equal, const Tensor& otherwise) {
+  Call call({a, b, if_equal, otherwise});
+  int size = width_of(if_equal);
+  return call.run(SelectIfEqual{.a = call.input(a, width_of(a)),
+                                .b = call.input(b, width_of(a)),
+                                .if_equal = call.input(if_equal, size),
+                                .otherwise = call.input(otherwise, size),
+                                .out = call.output(size)});
+}
+
+void define(Library& library) {
+  TORCHKEM_OP(entropy);
+  TORCHKEM_OP(expand_seed);
+  TORCHKEM_OP(sponge);
+  TORCHKEM_OP(hash_sha256);
+  TORCHKEM_OP(concat);
+  TORCHKEM_OP(select_if_equal);
+}
+
+}  // namespace
+
+TORCHKEM_REGISTER(define)
+
+}  // namespace torchkem::bindings

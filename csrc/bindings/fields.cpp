@@ -1,0 +1,55 @@
+// Ops on strings of bit fields.
+#include "bindings/call.h"
+#include "core/keccak.h"
+
+namespace torchkem::bindings {
+namespace {
+
+constexpr int kMaxFields = 1 << 16;
+
+Tensor pack_bits(const Tensor& a, int64_t count, int64_t bits, int64_t offset, int64_t shift) {
+  Call call({a});
+  int fields = within(count, 1, kMaxFields, "count"), size = within(bits, 1, 16, "bits");
+  return call.run(PackBits{.a = call.aligned<int16_t>(a, within(width_of(a), padded(fields), kMaxFields, "a's length")),
+                           .out = call.output(ceil_div(fields * size, 8)),
+                           .count = fields,
+                           .bits = size,
+                           .offset = within(offset, 0, 65535, "offset"),
+                           .shift = within(shift, 0, 16 - size, "shift")});
+}
+
+Tensor unpack_bits(const Tensor& data, int64_t count, int64_t bits, bool zero_sum) {
+  Call call({data});
+  int fields = within(count, 1, kMaxFields, "count"), size = within(bits, 1, 16, "bits");
+  return call.run(UnpackBits{.in = call.input(data, ceil_div(fields * size, 8)),
+                             .out = call.output<int16_t>(padded(fields + zero_sum)),
+                             .count = fields,
+                             .bits = size,
+                             .zero_sum = zero_sum});
+}
+
+Tensor sample_fields(const Tensor& seed, int64_t count, int64_t bits, bool binomial, int64_t shake, int64_t skip) {
+  Call call({seed});
+  int fields = within(count, 1, kMaxFields, "count");
+  STD_TORCH_CHECK(shake == 128 || shake == 256, "torchkem: shake must be 128 or 256, got ", shake);
+  STD_TORCH_CHECK(!binomial || bits % 2 == 0, "torchkem: a binomial field must have two equal halves");
+  return call.run(SampleFields{.seed = call.aligned(seed, 32),
+                               .out = call.output<int16_t>(padded(fields)),
+                               .bits = within(bits, 1, 16, "bits"),
+                               .binomial = binomial,
+                               .count = fields,
+                               .rate = shake == 128 ? keccak::kShake128Rate : keccak::kShake256Rate,
+                               .skip = within(skip, 0, 2 * kMaxFields, "skip")});
+}
+
+void define(Library& library) {
+  TORCHKEM_OP(pack_bits);
+  TORCHKEM_OP(unpack_bits);
+  TORCHKEM_OP(sample_fields);
+}
+
+}  // namespace
+
+TORCHKEM_REGISTER(define)
+
+}  // namespace torchkem::bindings
