@@ -1,0 +1,47 @@
+"""Post-quantum key encapsulation as batched PyTorch ops, on CPU and CUDA."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from torchkem import hpke
+from torchkem.age.keys import Identity, Recipient
+from torchkem.checkpoint import load, safe_open, save, seal, unseal
+from torchkem.errors import CorruptFileError, DecryptionError, InvalidKeyError, WrongKeyError
+from torchkem.kem import get, schemes
+from torchkem.products import convolve, matmul
+
+if TYPE_CHECKING:
+    from torchkem import dcp
+    from torchkem.key_files import load_key
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports on first use what needs torch.distributed.checkpoint or the ASN.1 library, which are slow to load."""
+        if name == "dcp":
+            return importlib.import_module("torchkem.dcp")
+        if name == "load_key":
+            return importlib.import_module("torchkem.key_files").load_key
+        raise AttributeError(f"module 'torchkem' has no attribute {name!r}")
+
+
+__version__ = "0.1.0"
+__all__ = [
+    "CorruptFileError",
+    "DecryptionError",
+    "Identity",
+    "InvalidKeyError",
+    "Recipient",
+    "WrongKeyError",
+    "convolve",
+    "dcp",
+    "get",
+    "hpke",
+    "load",
+    "load_key",
+    "matmul",
+    "safe_open",
+    "save",
+    "schemes",
+    "seal",
+    "unseal",
+]

@@ -1,0 +1,3 @@
+from torchkem.cli import main
+
+main()

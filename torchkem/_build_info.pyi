@@ -1,0 +1,2 @@
+compiler: str
+cuda_architectures: str

@@ -1,0 +1,123 @@
+"""The text at the start of an age file: a stanza per recipient, and a MAC."""
+
+import base64
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from torchkem.errors import CorruptFileError
+
+INTRO = b"age-encryption.org/v1\n"
+MAX_STANZAS = 1024
+MAX_LINE_BYTES = MAX_BODY_BYTES = 64 << 10
+MAX_HEADER_BYTES = 32 << 20  # the most recipients of the largest scheme take 29 MiB
+
+_COLUMNS = 64
+_FULL_LINES = re.compile(rb"(?:.{%d}\n)++" % _COLUMNS)
+_READ_BYTES = 8192
+
+# What else people pass as an encrypted file, by how it starts.
+_MISTAKES = {
+    rb"\Z": "the file is empty.",
+    rb"\s*-----BEGIN AGE": "this age file is ASCII-armored. Convert it with "
+    "`age -d -i KEY FILE | torchkem encrypt -r RECIPIENT -o NEW_FILE`, or encrypt it again without `-a`.",
+    rb"age-encryption.org/v1\r|\xef\xbb\xbfage-|\xff\xfea\0g\0e\0-": "this age file was damaged by being treated as "
+    "text (its line ends or its encoding changed). Copy it again in binary mode; in PowerShell, use -o and not >.",
+    rb"age-encryption.org/v[2-9]": "this file is in a newer age format. Upgrade torchkem.",
+    rb"version https://git-lfs": "this is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
+    rb"....\0\0\0\0\{": "this is a plain safetensors file, not an encrypted one. "
+    "Open it with safetensors, or encrypt it with `torchkem encrypt`.",
+    rb"PK\x03\x04|\x80[\x02-\x05]": "this is a torch.save file (a zip or a pickle), not an encrypted one. "
+    "Open it with torch.load, and encrypt its contents with torchkem.save.",
+    rb"# created:|AGE-SECRET-KEY-|AGE-PLUGIN-|age1": "this is a key file, not an encrypted one. Check the arguments.",
+    rb"": "this is not an age file, or its first line is damaged.",
+}
+
+
+class Stanza(NamedTuple):
+    kind: str
+    arguments: Sequence[str]
+    body: bytes
+
+
+class Header(NamedTuple):
+    stanzas: list[Stanza]
+    authenticated: bytes  # what the MAC covers
+    mac: bytes
+    size: int
+
+
+def encode_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode().rstrip("=")
+
+
+def decode_base64(text: str) -> bytes:
+    if len(text) % 4 != 1 and re.fullmatch(r"[A-Za-z0-9+/]*", text):
+        data = base64.b64decode(text + "==")
+        if encode_base64(data) == text:
+            return data
+    raise damaged("it has invalid base64")
+
+
+def damaged(reason: str) -> CorruptFileError:
+    return CorruptFileError(f"the file's header is damaged: {reason}.")
+
+
+def write(stanzas: Sequence[Stanza], mac_of: Callable[[bytes], bytes]) -> bytes:
+    lines = []
+    for stanza in stanzas:
+        body = encode_base64(stanza.body)
+        lines.append(" ".join(["->", stanza.kind, *stanza.arguments]))
+        lines += [body[start : start + _COLUMNS] for start in range(0, len(body) + 1, _COLUMNS)]
+    authenticated = INTRO + "\n".join([*lines, "---"]).encode()
+    return authenticated + f" {encode_base64(mac_of(authenticated))}\n".encode()
+
+
+def read(read_at: Callable[[int, int], bytes]) -> Header:
+    """`read_at(offset, size)` gives the file's bytes, and fewer only at its end."""
+    lines = _Lines(read_at)
+    stanzas: list[Stanza] = []
+    while not (line := lines.next()).startswith("--- "):
+        if not re.fullmatch(r"-> [ -~]+", line) or "  " in line or line.endswith(" "):
+            raise damaged("a line is neither a recipient nor the MAC")
+        if len(stanzas) == MAX_STANZAS:
+            raise CorruptFileError(f"the file has more than the limit of {MAX_STANZAS} recipients.")
+        _, kind, *arguments = line.split(" ", 3)  # no known kind has two arguments, and a line may have 32,000
+        stanzas.append(Stanza(kind, arguments, lines.body()))
+
+    mac = decode_base64(line[4:])
+    if not stanzas or len(mac) != 32:
+        raise damaged("it has no recipient, or its MAC has the wrong length")
+    return Header(stanzas, bytes(lines.seen[: lines.position - len(line) + 2]), mac, lines.position)
+
+
+class _Lines:
+    def __init__(self, read_at: Callable[[int, int], bytes]) -> None:
+        self.read_at = read_at
+        self.seen = bytearray(read_at(0, _READ_BYTES))
+        self.position = len(INTRO)
+        if not self.seen or not INTRO.startswith(self.seen[: len(INTRO)]):
+            raise CorruptFileError(next(say for start, say in _MISTAKES.items() if re.match(start, self.seen, re.S)))
+
+    def next(self) -> str:
+        while (end := self.seen.find(b"\n", self.position, self.position + MAX_LINE_BYTES + 1)) < 0:
+            if len(self.seen) - self.position > MAX_LINE_BYTES:
+                raise damaged(f"a line is over the limit of {MAX_LINE_BYTES} bytes")
+            if len(self.seen) > MAX_HEADER_BYTES:
+                raise damaged(f"it is over the limit of {MAX_HEADER_BYTES >> 20} MiB")
+            if not (more := self.read_at(len(self.seen), _READ_BYTES)):
+                raise CorruptFileError("the file is cut short, inside its header.")
+            self.seen += more
+        line, self.position = self.seen[self.position : end], end + 1
+        return line.decode("latin-1")
+
+    def body(self) -> bytes:
+        start = self.position
+        while len(line := self.next()) == _COLUMNS:
+            if more := _FULL_LINES.match(self.seen, self.position):  # a line at a time would take seconds
+                self.position = more.end()
+            if (self.position - start) // (_COLUMNS + 1) * _COLUMNS * 3 // 4 > MAX_BODY_BYTES:
+                raise damaged(f"a recipient's part is over the limit of {MAX_BODY_BYTES} bytes")
+        if len(line) > _COLUMNS:
+            raise damaged("a line of base64 is too long")
+        return decode_base64(self.seen[start : self.position].replace(b"\n", b"").decode("latin-1"))

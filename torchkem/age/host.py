@@ -1,0 +1,25 @@
+"""Host memory: between Python's bytes and CPU tensors."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchkem import ops
+
+CPU = torch.device("cpu")
+
+
+def to_tensor(data: bytes | bytearray) -> Tensor:
+    return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
+
+
+def to_rows(strings: list[bytes]) -> Tensor:
+    return to_tensor(b"".join(strings)).view(len(strings), -1)
+
+
+def to_bytes(tensor: Tensor) -> bytes:
+    return tensor.cpu().numpy().tobytes()
+
+
+def random_bytes(size: int) -> bytes:
+    return to_bytes(ops.coins_from_seed(ops.entropy(torch.empty(0, device=CPU)), 0, 1, size))

@@ -1,0 +1,69 @@
+"""Ciphertext between host and GPU. Copies go through pinned memory on a stream of their own, so that they overlap
+with the kernels on the caller's stream, and with file I/O."""
+
+import functools
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from torchkem.age.host import CPU
+
+_IN_FLIGHT = 3  # windows; this bounds the memory on both sides
+
+
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def host_buffer(size: int, device: torch.device) -> Tensor:
+    """For bytes on their way to or from `device`."""
+    return torch.empty(size, dtype=torch.uint8, device=CPU, pin_memory=device.type == "cuda")
+
+
+def download(windows: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Each window on the host. The next few are made and copied while the caller writes this one."""
+    queue: deque[tuple[Tensor, torch.cuda.Event | None]] = deque()
+
+    def oldest() -> Tensor:
+        window, copied = queue.popleft()
+        if copied is not None:
+            copied.synchronize()
+        return window
+
+    for window in windows:
+        if window.is_cuda:
+            host, stream = host_buffer(len(window), window.device), _copy_stream(window.device)
+            stream.wait_stream(torch.cuda.current_stream(window.device))
+            window.record_stream(stream)
+            with torch.cuda.stream(stream):
+                queue.append((host.copy_(window, non_blocking=True), stream.record_event()))
+        else:
+            queue.append((window, None))
+        while len(queue) > (_IN_FLIGHT if window.is_cuda else 0):
+            yield oldest()
+    while queue:
+        yield oldest()
+
+
+class Uploader:
+    """Moves windows to a device without waiting, unless the device has fallen behind."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._reached: deque[torch.cuda.Event] = deque()
+
+    def __call__(self, window: Tensor) -> Tensor:
+        if window.device == self._device:
+            return window
+        current, stream = torch.cuda.current_stream(self._device), _copy_stream(self._device)
+        self._reached.append(current.record_event())
+        if len(self._reached) > _IN_FLIGHT:
+            self._reached.popleft().synchronize()
+        with torch.cuda.stream(stream):
+            moved = window.to(self._device, non_blocking=True)
+        current.wait_stream(stream)
+        moved.record_stream(current)
+        return moved

@@ -1,0 +1,137 @@
+"""The safetensors index: each tensor's name, dtype, shape and place."""
+
+import json
+import math
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchkem.errors import CorruptFileError
+
+METADATA = "__metadata__"
+LENGTH_BYTES = 8
+MAX_INDEX_BYTES = 100_000_000
+MAX_DIMENSIONS = 64
+
+DTYPES = {
+    "BOOL": torch.bool,
+    "U8": torch.uint8,
+    "I8": torch.int8,
+    "U16": torch.uint16,
+    "I16": torch.int16,
+    "U32": torch.uint32,
+    "I32": torch.int32,
+    "U64": torch.uint64,
+    "I64": torch.int64,
+    "F4": torch.float4_e2m1fn_x2,  # the index counts values, and torch counts pairs
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E4M3FNUZ": torch.float8_e4m3fnuz,
+    "F8_E5M2": torch.float8_e5m2,
+    "F8_E5M2FNUZ": torch.float8_e5m2fnuz,
+    "F8_E8M0": torch.float8_e8m0fnu,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F32": torch.float32,
+    "F64": torch.float64,
+    "C64": torch.complex64,
+}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+class Entry(NamedTuple):
+    """A tensor in bytes begin ... end-1 of the plaintext."""
+
+    dtype: torch.dtype
+    shape: list[int]
+    begin: int
+    end: int
+
+
+class Index(NamedTuple):
+    entries: dict[str, Entry]
+    metadata: dict[str, str]
+    data_begin: int
+    data_end: int
+
+
+def stored_shape(dtype: torch.dtype, shape: list[int]) -> list[int]:
+    return [*shape[:-1], 2 * shape[-1]] if dtype == torch.float4_e2m1fn_x2 else shape
+
+
+def encode(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> tuple[bytes, list[Tensor]]:
+    """The start of the plaintext, and the tensors in the order in which they follow it."""
+
+    def rank(name: str) -> tuple[int, int]:
+        # Sizes with the most factors of two go first, so every tensor is aligned for its dtype, and most to 16 bytes.
+        size = tensors[name].nbytes | 16
+        return -(size & -size), tensors[name].get_device()
+
+    index: dict[str, Any] = {METADATA: metadata}
+    order, offset = sorted(tensors, key=rank), 0
+    for name in order:
+        tensor = tensors[name]
+        shape, end = stored_shape(tensor.dtype, list(tensor.shape)), offset + tensor.nbytes
+        index[name] = {"dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "data_offsets": (offset, end)}
+        offset = end
+
+    text = json.dumps(index, separators=(",", ":"), check_circular=False).encode()
+    text += b" " * (-(LENGTH_BYTES + len(text)) % 16)
+    if len(text) > MAX_INDEX_BYTES:
+        raise ValueError(
+            f"the names and plain values take {len(text)} bytes, over the limit of {MAX_INDEX_BYTES}. "
+            "Store large data as tensors."
+        )
+    return len(text).to_bytes(LENGTH_BYTES, "little") + text, [tensors[name] for name in order]
+
+
+def not_safetensors(reason: str) -> CorruptFileError:
+    return CorruptFileError(
+        f"the file decrypts, but what is inside is not a valid safetensors file: {reason}. "
+        "`torchkem decrypt` gives its bytes."
+    )
+
+
+def decode_length(start: bytes) -> int:
+    length = int.from_bytes(start, "little")
+    if length > MAX_INDEX_BYTES:
+        raise not_safetensors(f"its index would be over the limit of {MAX_INDEX_BYTES} bytes")
+    return length
+
+
+def decode(text: bytes) -> Index:
+    try:
+        index = json.loads(text.decode())
+    except (ValueError, RecursionError):
+        index = None
+    if not isinstance(index, dict):
+        raise not_safetensors("its index is not a JSON object")
+    metadata = index.pop(METADATA, None) or {}
+    if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
+        raise not_safetensors("its metadata is not strings")
+
+    position = data_begin = LENGTH_BYTES + len(text)
+    entries = {name: _entry(name, fields, data_begin) for name, fields in index.items()}
+    for entry in sorted(entries.values(), key=attrgetter("begin", "end")):
+        if entry.begin != position:
+            raise not_safetensors("its tensors overlap, or have gaps between them")
+        position = entry.end
+    return Index(entries, metadata, data_begin, position)
+
+
+def _entry(name: str, fields: Any, data_begin: int) -> Entry:
+    try:
+        dtype, shape, (begin, end) = DTYPES[fields["dtype"]], fields["shape"], fields["data_offsets"]
+        valid = type(shape) is list and len(shape) <= MAX_DIMENSIONS
+        valid = valid and set(map(type, (begin, end, *shape))) == {int} and min(begin, end, *shape) >= 0
+        if valid and dtype is torch.float4_e2m1fn_x2:
+            shape[-1], valid = shape[-1] // 2, shape[-1] % 2 == 0
+        # Even an empty tensor has strides, which must not overflow.
+        valid = valid and math.prod(filter(None, shape)) < 2**59 and math.prod(shape) * dtype.itemsize == end - begin
+    except (LookupError, TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise not_safetensors(f"{name[:100]!r} has an unknown dtype, or a shape that does not fit its bytes")
+    return Entry(dtype, shape, data_begin + begin, data_begin + end)

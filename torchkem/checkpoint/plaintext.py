@@ -1,0 +1,102 @@
+"""The bytes of a checkpoint that is being saved, taken from the caller's tensors a window at a time."""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from torchkem import ops
+from torchkem.age.host import CPU, to_tensor
+from torchkem.checkpoint import index, tree
+
+
+class Plaintext:
+    """Checks everything as it is made, so that nothing is refused after the first byte is written."""
+
+    def __init__(self, state: object, metadata: Mapping[str, str] | None) -> None:
+        metadata = _checked(metadata)
+        metadata[tree.KEY], named = tree.flatten(state)
+        start, ordered = index.encode(named, metadata)
+        self._tensors = [to_tensor(start), *(tensor for tensor in ordered if tensor.numel())]
+        self._offsets = [0, *itertools.accumulate(tensor.nbytes for tensor in self._tensors)]
+        self._ready_on = [tensor.device if is_dense(tensor) else None for tensor in self._tensors]
+        self._buffers: dict[torch.device, Tensor] = {}
+        self.size = self._offsets[-1]
+        self.device = _device_of(list(named.values()))
+        ops.require_device("encrypting", self.device)
+
+    def is_ready_on(self, device: torch.device) -> bool:
+        """Whether no tensor needs a copy."""
+        return all(place == device for place in self._ready_on[1:])
+
+    def window(self, begin: int, end: int, device: torch.device | None = None) -> tuple[list[Tensor], int]:
+        """Contiguous tensors on one device that cover bytes begin ... end-1, and the byte where the first starts.
+
+        They hold until the next call. The device is by default a GPU if any of the bytes are on one, so that those
+        never reach the host unencrypted.
+        """
+        first, stop = bisect.bisect_right(self._offsets, begin) - 1, bisect.bisect_left(self._offsets, end)
+        tensors = self._tensors[first:stop]
+        device = device or _device_of(tensors)
+        pieces, copied = list(tensors), [i for i in range(first, stop) if self._ready_on[i] != device]
+        for i in copied:
+            staging = self._staging(min(end, self._offsets[copied[-1] + 1]) - begin, device)
+            low, high = max(begin, self._offsets[i]), min(end, self._offsets[i + 1])
+            pieces[i - first] = staging[low - begin : high - begin]
+            _copy_bytes(self._tensors[i].detach(), low - self._offsets[i], pieces[i - first])
+        return pieces, self._offsets[first] if self._ready_on[first] == device else begin
+
+    def _staging(self, size: int, device: torch.device) -> Tensor:
+        """Mirrors a window, as far as its last copied byte. A new buffer for each window would fragment the heap."""
+        if device not in self._buffers or len(self._buffers[device]) < size:
+            self._buffers[device] = torch.empty(size, dtype=torch.uint8, device=device)
+        return self._buffers[device]
+
+
+def _checked(metadata: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(metadata, Mapping | None):
+        raise TypeError(f"metadata must map strings to strings, got {type(metadata).__name__}.")
+    checked = dict(metadata or {})
+    for key, value in checked.items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise TypeError(f"metadata must map strings to strings, got {key!r}: {type(value).__name__}.")
+        (key + value).encode()  # safetensors refuses a lone surrogate
+    if tree.KEY in checked:
+        raise ValueError(f"the metadata key {tree.KEY!r} is reserved. Choose another.")
+    return checked
+
+
+def _device_of(tensors: list[Tensor]) -> torch.device:
+    return next((tensor.device for tensor in tensors if tensor.is_cuda), CPU)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its memory holds its values, in order."""
+    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+
+
+def _copy_bytes(tensor: Tensor, start: int, out: Tensor) -> None:
+    """Fills `out` from byte `start` of the tensor. Tensors are aligned for their dtype, so no element is split."""
+    first = start // tensor.itemsize
+    for part in _elements(tensor, first, first + len(out) // tensor.itemsize):
+        if part.itemsize == 1:  # not every such dtype can be copied as itself
+            part = part.resolve_neg().view(torch.uint8)
+        out[: part.nbytes].view(part.dtype).view(part.shape).copy_(part)
+        out = out[part.nbytes :]
+
+
+def _elements(tensor: Tensor, low: int, high: int) -> Iterator[Tensor]:
+    """Views that hold elements low ... high-1, counted in row-major order."""
+    if high - low == tensor.numel():
+        yield tensor
+    elif tensor.dim() == 1 or tensor.is_contiguous():
+        yield tensor.view(-1)[low:high]
+    else:
+        row = tensor.numel() // len(tensor)
+        first, last = low // row, (high - 1) // row
+        yield from _elements(tensor[first], low - first * row, min(row, high - first * row))
+        if last > first:
+            yield tensor[first + 1 : last]
+            yield from _elements(tensor[last], 0, high - last * row)

@@ -1,0 +1,215 @@
+"""The `torchkem` command. Its flags are those of age."""
+
+import argparse
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import torch
+
+from torchkem import files
+from torchkem.age import header, key_text, stanzas
+from torchkem.age.decrypt import Decryptor
+from torchkem.age.encrypt import Encryptor, sealed_size, window_bytes
+from torchkem.age.host import CPU
+from torchkem.age.keys import Identity, Recipient
+from torchkem.age.sources import open_source
+from torchkem.checkpoint import index, tree
+from torchkem.checkpoint.loading import read_index
+from torchkem.errors import DecryptionError, printable
+from torchkem.info import describe
+from torchkem.progress import progress_bar
+
+
+def keygen(options: argparse.Namespace) -> None:
+    if options.public_of is not None:
+        _print_public_keys(options)
+    elif options.format == "pem":
+        from torchkem.key_files import new_key_pems  # which imports the ASN.1 library
+
+        private, public = new_key_pems(options.scheme)
+        _write_key(options.output, private)
+        (sys.stderr if options.output == "-" else sys.stdout).write(public)
+    else:
+        identity = Identity.generate(options.scheme)
+        _write_key(options.output, identity._file_text())
+        if options.output != "-" or not sys.stdout.isatty():
+            print(f"Public key: {identity.recipient}", file=sys.stderr)
+
+
+def _print_public_keys(options: argparse.Namespace) -> None:
+    if options.format == "pem":
+        from torchkem.key_files import load_key, public_pem
+
+        key = load_key(options.public_of)
+        _write_key(options.output, public_pem(key.kem.name, key.public_key))
+    else:
+        _write_key(options.output, "".join(f"{one.recipient}\n" for one in Identity.load_all(options.public_of)))
+
+
+def _write_key(path: str, text: str) -> None:
+    if path == "-":
+        sys.stdout.write(text)
+        return
+    try:
+        files.create_private(path, text.encode())
+    except FileExistsError:
+        raise ValueError(f"{path} exists, and a key file is never overwritten.") from None
+
+
+def encrypt(options: argparse.Namespace) -> None:
+    for text in options.recipient:
+        if os.path.isfile(text):
+            raise ValueError(f"-r takes a public key's text. For the file {text}, use -R.")
+    recipients = [Recipient.parse(text) for text in options.recipient]
+    recipients += [recipient for path in options.recipients_file for recipient in Recipient.load_all(path)]
+    recipients += [identity.recipient for identity in _identities(options)]
+    if not recipients:
+        raise ValueError("nobody to encrypt to. Give -r RECIPIENT or -R FILE.")
+    encryptor, step = Encryptor(recipients), window_bytes(CPU)
+
+    with (
+        open_source(_input(options)) as source,
+        _output(options, 0o666) as output,
+        progress_bar(sys.stderr.isatty(), "encrypting", source.size) as advance,
+    ):
+        files.write_all(output, encryptor.preamble())
+        position, last = 0, False
+        while not last:
+            window = source.read(position, step + 1, CPU)  # one byte more tells whether the input ends here
+            plain, last = window[:step], len(window) <= step
+            sealed = encryptor.seal([plain], position, torch.empty(sealed_size(len(plain)), dtype=torch.uint8), last)
+            files.write_all(output, sealed.numpy().data)
+            position += len(plain)
+            advance(len(plain))
+
+
+def decrypt(options: argparse.Namespace) -> None:
+    with open_source(_input(options)) as source:
+        decryptor = Decryptor(source, _identities(options), CPU)
+        with (
+            _output(options, 0o600) as output,
+            progress_bar(sys.stderr.isatty(), "decrypting", decryptor.size) as advance,
+        ):
+            for window in decryptor.windows():
+                files.write_all(output, window.numpy().data)
+                advance(len(window))
+
+
+def inspect(options: argparse.Namespace) -> None:
+    with open_source(_input(options)) as source:
+        if not options.identity:
+            _print_recipients(header.read(source.read_bytes).stanzas)
+            print("Give -i KEY_FILE to list the tensors.")
+            return
+        decryptor = Decryptor(source, _identities(options), CPU)
+        found = read_index(decryptor)
+
+    names = tree.stored_names(found.metadata, found.entries)
+    _print_recipients(decryptor.stanzas)
+    for key, value in found.metadata.items():
+        if key != tree.KEY:
+            print(printable(f"metadata: {key} = {value}"))
+    print(f"tensors: {len(names)}, in {found.data_end - found.data_begin:,} bytes")
+    width = min(60, max(map(len, names), default=0))
+    for name, stored in sorted(names.items()):
+        entry = found.entries[stored]
+        shape = index.stored_shape(entry.dtype, entry.shape)
+        tie = f"  tied to {stored}" if stored != name else ""
+        print(printable(f"  {name:<{width}}  {index.DTYPE_NAMES[entry.dtype]:<4}  {shape}{tie}"))
+
+
+def _print_recipients(found: Sequence[header.Stanza]) -> None:
+    counts = Counter(map(stanzas.scheme_of, found))
+    print("recipients:", ", ".join(f"{count} of {scheme}" for scheme, count in counts.items()))
+
+
+def _identities(options: argparse.Namespace) -> list[Identity]:
+    return [identity for path in options.identity for identity in Identity.load_all(path)]
+
+
+def _input(options: argparse.Namespace) -> files.File:
+    return sys.stdin.buffer if options.input == "-" else options.input
+
+
+@contextmanager
+def _output(options: argparse.Namespace, mode: int) -> Iterator[Any]:
+    path = options.output
+    if path == "-" and sys.stdout.isatty():
+        raise ValueError("the output is binary, so it is not written to a terminal. Give -o FILE.")
+    if path != "-" and os.path.isfile(path):
+        if key_text.holds_keys(path):
+            raise ValueError(f"{path} is a key file, which is never overwritten.")
+        if options.input != "-" and os.path.samefile(path, options.input):
+            raise ValueError(f"{path} is both the input and the output.")
+    with files.open_output(sys.stdout.buffer if path == "-" else path, mode) as output:
+        yield output
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"torchkem: error: {printable(message)} (see `{self.prog} --help`)\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="torchkem", description="Encrypts checkpoints to post-quantum public keys, as age files.")
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    def command(run: Any, summary: str, flags: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(run.__name__, help=summary, description=summary)
+        sub.set_defaults(run=run)
+        if "r" in flags:
+            sub.add_argument("-r", "--recipient", action="append", default=[], help="a public key; may be repeated")
+            sub.add_argument("-R", "--recipients-file", action="append", default=[], metavar="FILE", help="public keys")
+        if "i" in flags:
+            needed = run is decrypt
+            sub.add_argument(
+                "-i", "--identity", action="append", default=[], required=needed, metavar="FILE", help="a key file"
+            )
+            sub.add_argument("input", nargs="?", default="-", help="default: standard input")
+        if "o" in flags:
+            sub.add_argument("-o", "--output", default="-", metavar="FILE", help="default: standard output")
+        return sub
+
+    sub = command(keygen, "make a key file, and print its public key", "o")
+    sub.add_argument("--scheme", default=key_text.X_WING, help="default: x-wing, which age can use too")
+    sub.add_argument(
+        "--format",
+        type=str.lower,
+        choices=["age", "pem"],
+        default="age",
+        help="age (the default) for checkpoints; pem for load_key, OpenSSL and cryptography",
+    )
+    sub.add_argument("-y", dest="public_of", metavar="FILE", help="make no key; print the public key of this key file")
+    command(encrypt, "encrypt a file, such as a safetensors checkpoint", "rio")
+    command(decrypt, "decrypt a file", "io")
+    command(inspect, "list a file's recipients and, with a key, its tensors", "i")
+    command(info, "print the build and the devices", "")
+    return parser
+
+
+def info(options: argparse.Namespace) -> None:
+    print(describe())
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    try:
+        options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (DecryptionError, ValueError) as error:
+        _fail(str(error))
+
+
+def _fail(message: str) -> NoReturn:
+    sys.exit(f"torchkem: error: {printable(message.replace(chr(10), ' '))}")

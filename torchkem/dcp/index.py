@@ -1,0 +1,193 @@
+"""The index of a distributed checkpoint, as nested state. docs/file-format.md defines it.
+
+Anyone with the public key can write one, and torch's planners trust what they are given. So all of it is checked.
+"""
+
+import itertools
+import math
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchkem.checkpoint.index import DTYPE_NAMES, DTYPES, MAX_DIMENSIONS
+from torchkem.checkpoint.tree import MAX_DEPTH
+from torchkem.dcp.directory import PART
+from torchkem.errors import CorruptFileError
+
+VERSION = 1
+MAX_BYTES = 1 << 30
+MAX_GAPS = 1 << 20  # in all lists together. torch leaves one where a list held an empty dict
+# A planner may allocate all that the index lists, and tied tensors are listed many times.
+MAX_EXPANSION, FREE_BYTES = 1024, 256 << 20
+
+Shape = tuple[int, ...]
+
+
+class Shard(NamedTuple):
+    """One rank's file."""
+
+    name: str
+    fingerprint: bytes
+
+
+class Block(NamedTuple):
+    """The part of a tensor that one rank holds, which torch calls a chunk. It is not empty."""
+
+    rank: int
+    offsets: Shape
+    sizes: Shape
+
+
+class Sharded(NamedTuple):
+    dtype: torch.dtype
+    shape: Shape
+    blocks: list[Block]
+
+
+class Index(NamedTuple):
+    shards: list[Shard]  # by rank
+    items: dict[str, Sharded | int]  # for an item that is no tensor, the rank that holds it
+    planner_data: dict[Any, Any] | None  # under an item's name, its path in the nested state
+
+
+def encode(index: Index) -> dict[str, Any]:
+    def item(found: Sharded | int) -> object:
+        if isinstance(found, int):
+            return found
+        # An array, since a thousand ranks' blocks would not fit the limit on plain values.
+        table = np.array([(rank, *offsets, *sizes) for rank, offsets, sizes in found.blocks], dtype=np.int64)
+        return [DTYPE_NAMES[found.dtype], list(found.shape), table.reshape(-1, 1 + 2 * len(found.shape))]
+
+    return {
+        "dcp_version": VERSION,
+        "shards": [[shard.name, shard.fingerprint.hex()] for shard in index.shards],
+        "items": {name: item(found) for name, found in index.items.items()},
+        "planner_data": index.planner_data,
+    }
+
+
+def decode(state: object, size: int) -> Index:
+    """`size` is that of the plaintext that `state` came from."""
+    match state:
+        case {"dcp_version": int(version)} if version > VERSION:
+            raise CorruptFileError("this checkpoint is in a newer version of the format. Upgrade torchkem to read it.")
+        case {"dcp_version": 1, "shards": list(shards), "items": dict(items), "planner_data": planner_data}:
+            try:
+                index = Index(list(map(_shard, shards)), _items(items, size), planner_data)
+                check(index)
+            except ValueError as error:
+                raise CorruptFileError(f"the checkpoint's index decrypts, but is malformed: {error}.") from None
+            return index
+    raise CorruptFileError("the file decrypts, but is not the index of a distributed checkpoint.")
+
+
+def _shard(fields: object) -> Shard:
+    match fields:
+        case [str(name), str(fingerprint)] if PART.fullmatch(name):  # so no name leads outside the directory
+            return Shard(name, bytes.fromhex(fingerprint))
+    raise ValueError("a shard does not have a name that torchkem gives")
+
+
+def _items(stored: dict[Any, Any], room: int) -> dict[str, Sharded | int]:
+    items: dict[str, Sharded | int] = {}
+    for pair in stored.items():
+        match pair:
+            case str(name), int(rank):
+                items[name] = rank
+            case str(name), [str(dtype), list(shape), np.ndarray(ndim=2) as table]:
+                if (room := room - table.nbytes) < 0:  # a file may name one array any number of times
+                    raise ValueError("it lists more parts than it holds")
+                items[name] = _tensor(dtype, shape, table)
+            case _:
+                raise ValueError("an item is neither a tensor nor a rank")
+    return items
+
+
+def _tensor(dtype: str, shape: list[Any], table: np.ndarray) -> Sharded:
+    if dtype not in DTYPES or not all(type(size) is int for size in shape):
+        raise ValueError("a tensor has an unknown dtype, or a shape that is not integers")
+    if table.dtype != np.int64 or table.shape[1] != 1 + 2 * len(shape):
+        raise ValueError("a table of parts does not fit its tensor")
+    cut = 1 + len(shape)
+    blocks = [Block(row[0], tuple(row[1:cut]), tuple(row[cut:])) for row in table.tolist()]
+    return Sharded(DTYPES[dtype], tuple(shape), blocks)
+
+
+def check(index: Index) -> None:
+    """Raises ValueError, with a reason, for an index that may be neither saved nor loaded."""
+    if len({shard.name for shard in index.shards}) < len(index.shards):
+        raise ValueError("a shard is listed twice")
+    for name, item in index.items.items():
+        ranks = [item] if isinstance(item, int) else [block.rank for block in item.blocks]
+        if not all(0 <= rank < len(index.shards) for rank in ranks):
+            raise ValueError(f"{name[:100]!r} is in no shard")
+        if isinstance(item, Sharded):
+            _check_tensor(name, item)
+    if not isinstance(index.planner_data, dict | None):
+        raise ValueError("the planner's data is not a dict")
+    paths = index.planner_data or {}
+    _check_nesting(_checked_path(name, paths.get(name, (name,))) for name in index.items)
+
+
+def _check_tensor(name: str, tensor: Sharded) -> None:
+    shape = tensor.shape
+    if len(shape) > MAX_DIMENSIONS or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**59:
+        raise ValueError(f"the shape of {name[:100]!r} is negative or past a limit")
+    if not _tile(tensor.blocks, shape):
+        raise ValueError(f"the parts of {name[:100]!r} overlap, leave a gap or lie outside it")
+
+
+def _tile(blocks: list[Block], shape: Shape) -> bool:
+    """Whether the blocks cover each element once, in linear time.
+
+    Stretch each axis at random, and compare volumes. Only a tiling gives equal ones, but for a chance below 2^-57.
+    """
+    axes: list[dict[int, int]] = [defaultdict(lambda: secrets.randbits(64)) for _ in shape]
+
+    def volume(offsets: Iterable[int], sizes: Shape) -> int:
+        return math.prod(axis[at + size] - axis[at] for axis, at, size in zip(axes, offsets, sizes, strict=True))
+
+    if any(min(block.sizes, default=1) < 1 for block in blocks):
+        return False
+    return sum(volume(block.offsets, block.sizes) for block in blocks) == volume([0] * len(shape), shape)
+
+
+def _checked_path(name: str, path: Any) -> tuple[str | int, ...]:
+    valid = type(path) in (tuple, list) and 0 < len(path) <= MAX_DEPTH and type(path[0]) is str
+    valid = valid and all(type(step) is str or (type(step) is int and 0 <= step < 2**31) for step in path)
+    if not valid or ".".join(map(str, path)) != name:
+        raise ValueError(f"the planner's data for {name[:100]!r} is not its path, at most {MAX_DEPTH} deep")
+    return tuple(path)
+
+
+def _check_nesting(paths: Iterable[tuple[str | int, ...]]) -> None:
+    """A planner may rebuild the dicts and lists that these paths lead through."""
+    root: dict[Any, Any] = {}
+    containers = []
+    for *steps, last in paths:
+        container = root
+        for step in steps:
+            if step not in container:
+                containers.append(container.setdefault(step, {}))
+            if (container := container[step]) is None:
+                raise ValueError("one item lies inside another")
+        if container.setdefault(last, None) is not None:
+            raise ValueError("one item lies inside another")
+
+    kinds = [set(map(type, container)) for container in containers]
+    if {int, str} in kinds:
+        raise ValueError("a path leads through both a dict and a list")
+    if sum(max(one) + 1 - len(one) for one, kind in zip(containers, kinds, strict=True) if int in kind) > MAX_GAPS:
+        raise ValueError(f"its lists have over the limit of {MAX_GAPS} gaps")
+
+
+def claims_too_much(index: Index, sizes: Iterable[int | None]) -> bool:
+    """Whether the tensors are out of all proportion to the shards, of whose sizes it reads as few as it can."""
+    tensors = (item for item in index.items.values() if isinstance(item, Sharded))
+    excess = sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in tensors) - FREE_BYTES
+    held = itertools.accumulate(filter(None, sizes))
+    return excess > 0 and all(MAX_EXPANSION * total < excess for total in held)

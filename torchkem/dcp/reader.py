@@ -1,0 +1,156 @@
+"""`Reader`."""
+
+import dataclasses
+import errno
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint.metadata import (
+    STORAGE_TYPES,
+    BytesStorageMetadata,
+    ChunkStorageMetadata,
+    Metadata,
+    StorageMeta,
+    TensorProperties,
+    TensorStorageMetadata,
+)
+from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, ReadItem
+from torch.distributed.checkpoint.storage import StorageReader
+from torch.futures import Future
+
+from torchkem.age.decrypt import Decryptor
+from torchkem.age.host import CPU
+from torchkem.age.keys import Identity, one_or_several
+from torchkem.checkpoint.loading import read_state
+from torchkem.dcp import index
+from torchkem.dcp.directory import INDEX, Directory, Location
+from torchkem.dcp.index import Block, Index, Sharded
+from torchkem.dcp.shards import ShardFile, open_shard
+from torchkem.dcp.values import ValueSetter
+from torchkem.eager import outside_graphs
+from torchkem.errors import CorruptFileError
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+class Reader(StorageReader):
+    """The `storage_reader` of dcp.load. Each rank decrypts only what it needs, on its tensors' device.
+
+    It opens the index at once, so it raises WrongKeyError itself, and FileNotFoundError if there is no checkpoint.
+    """
+
+    def __init__(self, directory: Location, identities: Identity | Iterable[Identity]) -> None:
+        self._identities = one_or_several(identities, Identity)
+        self.reset(directory)
+
+    @property
+    def checkpoint_id(self) -> str:
+        return self._directory.location
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Location) -> bool:
+        return isinstance(checkpoint_id, str | os.PathLike)
+
+    @outside_graphs
+    def reset(self, checkpoint_id: Location | None = None) -> None:
+        if checkpoint_id is not None:
+            # Not in read_metadata, whose errors torch swallows.
+            directory = Directory(checkpoint_id)
+            self._directory, self._index = directory, _read_index(directory, self._identities)
+
+    def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
+        return Metadata(
+            {name: _metadata_of(item) for name, item in self._index.items.items()},
+            planner_data=_planner_data(self._index),
+            storage_meta=StorageMeta(checkpoint_id=self.checkpoint_id),
+        )
+
+    def set_up_storage_reader(self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
+        return plan
+
+    def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
+        """Deals the shards out, so that each is checked against the index even if nothing is needed from it."""
+        return [dataclasses.replace(plan, storage_data=slice(i, None, len(plans))) for i, plan in enumerate(plans)]
+
+    @outside_graphs
+    def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
+        shards, set_value = self._index.shards, ValueSetter(planner)
+        values: dict[int, list[ReadItem]] = defaultdict(list)
+        blocks: dict[int, list[tuple[ReadItem, Block]]] = defaultdict(list)
+        for item, place in self._places(plan.items):
+            if isinstance(place, Block):
+                blocks[place.rank].append((item, place))
+            else:
+                values[place].append(item)
+
+        dealt = range(len(shards))[plan.storage_data or slice(None)]
+        for rank in sorted({*dealt, *values, *blocks}):
+            with open_shard(self._directory, shards[rank], self._identities) as file, torch.no_grad():
+                for item in values[rank]:
+                    set_value(item, file.value(item.storage_index.fqn))
+                _fill_tensors(planner, blocks[rank], file)
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
+
+    def _places(self, items: list[ReadItem]) -> Iterator[tuple[ReadItem, Block | int]]:
+        """Each item's block or, if it is no tensor, its rank."""
+        by_offsets: dict[str, dict[Any, Block]] = {}
+        for item in items:
+            name = item.storage_index.fqn
+            if isinstance(stored := self._index.items[name], int):
+                yield item, stored
+                continue
+            if name not in by_offsets:
+                by_offsets[name] = {block.offsets: block for block in stored.blocks}
+            yield item, by_offsets[name][item.storage_index.offset]
+
+
+def _read_index(directory: Directory, identities: list[Identity]) -> Index:
+    if directory.size(INDEX) is None:
+        if directory.parts():
+            raise CorruptFileError(f"{directory.location} has shards but no {INDEX}: its save or copy did not finish.")
+        is_plain = directory.size(".metadata") is not None
+        hint = ". It has an unencrypted one, for FileSystemReader" if is_plain else ""
+        raise FileNotFoundError(errno.ENOENT, f"this directory has no encrypted checkpoint{hint}", directory.location)
+
+    with directory.reading(INDEX) as source:
+        decryptor = Decryptor(source, identities, CPU)
+        if decryptor.size is None or decryptor.size > index.MAX_BYTES:
+            raise CorruptFileError(f"the checkpoint's index is over the limit of {index.MAX_BYTES >> 30} GiB.")
+        found = index.decode(read_state(decryptor), decryptor.size)
+    if index.claims_too_much(found, (directory.size(shard.name) for shard in found.shards)):
+        raise CorruptFileError("the index claims far more bytes than the shards hold. Some are missing or cut short.")
+    return found
+
+
+def _metadata_of(item: Sharded | int) -> STORAGE_TYPES:
+    if isinstance(item, int):
+        return BytesStorageMetadata()
+    chunks = [ChunkStorageMetadata(torch.Size(block.offsets), torch.Size(block.sizes)) for block in item.blocks]
+    return TensorStorageMetadata(TensorProperties(item.dtype), torch.Size(item.shape), chunks)
+
+
+def _planner_data(found: Index) -> dict[Any, Any] | None:
+    if found.planner_data is None:
+        return None
+    # Where a list that torch rebuilds has a gap, its error prints the name raw. Such a name stays out of lists.
+    unsafe = (name for name in found.items if _CONTROL.search(name))
+    return found.planner_data | {name: (name,) for name in unsafe if int in map(type, found.planner_data.get(name, ()))}
+
+
+def _fill_tensors(planner: LoadPlanner, blocks: list[tuple[ReadItem, Block]], file: ShardFile) -> None:
+    reads = [(file.entry(item.storage_index.fqn, block), item) for item, block in blocks]
+    for entry, item in sorted(reads, key=lambda read: read[0].begin):  # remote files are read ahead
+        target = planner.resolve_tensor(item).detach()
+        if target.shape != item.lengths:
+            raise ValueError(f"the planner gave a tensor of {list(target.shape)} to take {list(item.lengths)}.")
+        file.read(entry, item.storage_offsets, target)
+        planner.commit_tensor(item, target)

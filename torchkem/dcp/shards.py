@@ -1,0 +1,102 @@
+"""A rank's file: a dict with each tensor's block under (name, *offsets), and each other item under its name."""
+
+import functools
+import hmac
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchkem.age.decrypt import Decryptor
+from torchkem.age.host import CPU
+from torchkem.age.keys import Identity
+from torchkem.age.sources import Source
+from torchkem.checkpoint import tree
+from torchkem.checkpoint.index import Entry
+from torchkem.checkpoint.loading import read_index, resolve
+from torchkem.checkpoint.plaintext import is_dense
+from torchkem.checkpoint.random_access import read_view
+from torchkem.dcp.directory import Directory
+from torchkem.dcp.index import Block, Shard
+from torchkem.errors import CorruptFileError, WrongKeyError
+from torchkem.memory import destination
+
+_FOREIGN = "the file is not the one that the index binds. It was swapped, or comes from another save."
+
+
+def block_key(name: str, offsets: Sequence[int]) -> tuple[Any, ...]:
+    return name, *offsets
+
+
+@contextmanager
+def open_shard(directory: Directory, shard: Shard, identities: Sequence[Identity]) -> Iterator["ShardFile"]:
+    """A CorruptFileError, from the block too, names the shard."""
+    try:
+        if directory.size(shard.name) is None:
+            raise CorruptFileError("the file is missing, or a later save has replaced this checkpoint.")
+        with directory.reading(shard.name) as source:
+            yield ShardFile(source, shard.fingerprint, identities)
+    except CorruptFileError as error:
+        raise CorruptFileError(f"shard {shard.name}: {error}") from None
+
+
+class ShardFile:
+    def __init__(self, source: Source, fingerprint: bytes, identities: Sequence[Identity]) -> None:
+        try:
+            self._decryptor = decryptor = Decryptor(source, identities, CPU)
+        except WrongKeyError:  # though they opened the index
+            raise CorruptFileError(_FOREIGN) from None
+        if not hmac.compare_digest(decryptor.fingerprint, fingerprint):
+            raise CorruptFileError(_FOREIGN)
+        self._on = functools.cache(lambda device: decryptor.on(resolve(device)))
+
+    @functools.cached_property
+    def _contents(self) -> dict[Any, Any]:
+        """With an Entry in place of each block. Tensors inside other items are few, and are read at once."""
+        found = read_index(self._decryptor)
+
+        @functools.cache
+        def whole(name: str) -> Tensor:
+            entry = found.entries[name]
+            tensor = destination(entry.shape, entry.dtype, CPU)
+            self.read(entry, [0] * tensor.dim(), tensor)
+            return tensor
+
+        def leaf(kind: str, name: str, path: tree.Path) -> object:
+            if len(path) == 1 and type(path[0]) is tuple:
+                return found.entries[name]
+            return whole(name) if kind == "tensor" else whole(name).numpy()
+
+        contents = tree.walk(found.metadata.get(tree.KEY, ""), leaf)
+        if not isinstance(contents, dict):
+            raise CorruptFileError("the file decrypts, but is not a shard.")
+        return contents
+
+    def value(self, name: str) -> object:
+        if name not in self._contents:
+            raise CorruptFileError(f"the file lacks {name[:100]!r}, which the index lists.")
+        return self._contents[name]
+
+    def entry(self, name: str, block: Block) -> Entry:
+        entry = self._contents.get(block_key(name, block.offsets))
+        if not isinstance(entry, Entry) or tuple(entry.shape) != block.sizes:
+            raise CorruptFileError(f"the file lacks the part of {name[:100]!r} that the index lists.")
+        return entry
+
+    def read(self, entry: Entry, offsets: Sequence[int], target: Tensor) -> None:
+        """Fills `target` with the elements from these offsets on, decrypting only their chunks, on its device."""
+        view = torch.empty(entry.shape, dtype=entry.dtype, device="meta")
+        for dimension, (offset, size) in enumerate(zip(offsets, target.shape, strict=True)):
+            view = view.narrow(dimension, offset, size)
+        decryptor = self._on(target.device)
+        in_place = type(target) is Tensor and target.dtype == entry.dtype and is_dense(target)
+        out = target if in_place else destination(target.shape, entry.dtype, decryptor.device)
+        try:
+            read_view(decryptor, entry, view, out)
+        except BaseException:
+            out.as_strided([out.numel()], [1]).view(torch.uint8).zero_()  # it may hold bytes that are not authentic
+            raise
+        if not in_place:
+            target.copy_(out)

@@ -1,0 +1,137 @@
+"""Files that appear whole or not at all, and file objects that read or write less than they are asked to."""
+
+import errno
+import io
+import os
+import secrets
+import socket
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+File = str | os.PathLike[str] | IO[bytes] | io.IOBase | socket.socket
+
+
+@contextmanager
+def binary(file: Any, verb: str) -> Iterator[Any]:
+    """`file` as an object that can "read" or "write" bytes."""
+    if isinstance(file, socket.socket):
+        with file.makefile("rb" if verb == "read" else "wb", buffering=0) as stream:
+            yield stream
+    elif isinstance(file, io.TextIOBase) or not hasattr(file, verb):
+        raise TypeError(f"expected a path or a file opened in binary mode, got {type(file).__name__}.")
+    else:
+        yield file
+
+
+def fill(buffer: memoryview, read_some: Callable[[memoryview], int | None]) -> int:
+    """Reads until `buffer` is full or the file ends, and returns the count."""
+    done = 0
+    while done < len(buffer) and (count := read_some(buffer[done:])) != 0:
+        if count is None:
+            raise BlockingIOError(errno.EAGAIN, "torchkem needs a file in blocking mode")
+        done += count
+    return done
+
+
+def read_into(file: Any, buffer: memoryview) -> int:
+    def read_some(rest: memoryview) -> int | None:
+        if (data := file.read(len(rest))) is None:
+            return None
+        rest[: len(data)] = data
+        return len(data)
+
+    # `read` is the one method that every file-like object has. Python's own files save a copy with `readinto`.
+    return fill(buffer, file.readinto if type(file) in (io.FileIO, io.BufferedReader, io.BytesIO) else read_some)
+
+
+def write_all(file: Any, data: bytes | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        # Another kind of file may keep what it is handed, and `data` may be a buffer that is about to be reused.
+        count = file.write(rest if type(file) in (io.FileIO, io.BufferedWriter, io.BytesIO) else bytes(rest[: 1 << 20]))
+        if count is None and not isinstance(file, io.RawIOBase):  # it keeps no count, so it took everything
+            count = 1 << 20
+        if not count:
+            raise BlockingIOError(errno.EAGAIN, "torchkem needs a file in blocking mode")
+        rest = rest[count:]
+
+
+@contextmanager
+def open_output(file: File, mode: int = 0o666) -> Iterator[Any]:
+    """A file for `write_all`. A path to a regular file is replaced atomically, and only if the block succeeds."""
+    if not isinstance(file, str | os.PathLike):
+        with binary(file, "write") as stream:
+            yield stream
+            if hasattr(stream, "flush"):
+                stream.flush()
+    elif (os.path.exists(file) and not os.path.isfile(file)) or not os.path.basename(file):
+        # A pipe or a device. A directory fails here.
+        with open(file, "wb", buffering=0) as stream:
+            yield stream
+    else:
+        with replacing(os.path.realpath(file), mode) as stream:
+            yield stream
+
+
+def create_private(path: str | os.PathLike[str], data: bytes) -> None:
+    """Durably writes a new file that only its owner can read."""
+    with open(path, "xb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        try:
+            write_all(file, data)
+            os.fsync(file.fileno())
+        except BaseException:
+            os.unlink(path)
+            raise
+    with _directory(os.path.dirname(os.path.realpath(path))) as directory:
+        os.fsync(directory)
+
+
+def make_directories(path: str) -> None:
+    """Durably, at an absolute path. Other processes may be making the same ones."""
+    if not os.path.isdir(path):
+        parent = os.path.dirname(path)
+        if not os.path.exists(parent):
+            make_directories(parent)
+        os.makedirs(path, exist_ok=True)
+        with _directory(parent) as directory:
+            os.fsync(directory)
+
+
+@contextmanager
+def _directory(path: str) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: str, mode: int = 0o666) -> Iterator[io.FileIO]:
+    """A new file, which durably takes the place of whatever is at the absolute `path` if the block succeeds."""
+    folder, name = os.path.split(path)
+    temporary = f".torchkem-{secrets.token_hex(8)}.tmp"
+    with _directory(folder) as directory:
+        try:
+            # A file with no name vanishes even if the process is killed. Not every file system has them.
+            descriptor, named = os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode), False
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR, errno.EINVAL):
+                raise
+            descriptor, named = os.open(temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode, dir_fd=directory), True
+        try:
+            with open(descriptor, "wb", buffering=0) as file:
+                with suppress(FileNotFoundError):
+                    os.fchmod(descriptor, stat.S_IMODE(os.stat(path).st_mode) & mode)
+                yield file
+                os.fsync(descriptor)
+                if not named:
+                    os.link(f"/proc/self/fd/{descriptor}", temporary, dst_dir_fd=directory)
+            os.replace(temporary, name, src_dir_fd=directory, dst_dir_fd=directory)
+        except BaseException:
+            with suppress(FileNotFoundError):
+                os.unlink(temporary, dir_fd=directory)
+            raise
+        os.fsync(directory)

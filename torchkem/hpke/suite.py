@@ -1,0 +1,99 @@
+"""The public face of HPKE: the part of each call that torch.compile traces."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from torchkem.hpke import calls
+from torchkem.hpke.checks import Checks
+from torchkem.hpke.schedule import AEAD_IDS, KDFS, KEM_IDS
+from torchkem.kem import KEM, Decapsulator, Encapsulator, get
+from torchkem.kem.checks import describe
+from torchkem.kem.registry import fold
+from torchkem.ops.ciphers import TAG_BYTES
+
+
+class Opened(NamedTuple):
+    records: Tensor
+    ok: Tensor
+
+    def __repr__(self) -> str:
+        return f"Opened(records={describe(self.records)}, ok={describe(self.ok)})"
+
+
+class Suite:
+    """A KEM, a KDF and an AEAD. A sealed row is enc || ciphertext || tag, `overhead` bytes longer than its record.
+
+    Tensors are uint8 with the bytes last, and the dimensions before those broadcast. `lengths` has only the batch
+    dimensions. `info` is the same for every row.
+    """
+
+    def __init__(self, kem: str | KEM = "x-wing", kdf: str = "hkdf-sha256", aead: str = "chacha20-poly1305") -> None:
+        name = _choose("KEM", kem.name if isinstance(kem, KEM) else kem, KEM_IDS)
+        self.kem = kem if isinstance(kem, KEM) else get(name)
+        self.kdf = _choose("KDF", kdf, KDFS)
+        self.aead = _choose("AEAD", aead, AEAD_IDS)
+        self.overhead = self.kem.ciphertext_bytes + TAG_BYTES
+
+    def seal(
+        self,
+        public_key: Tensor | Encapsulator,
+        records: Tensor,
+        info: bytes = b"",
+        aad: Tensor | None = None,
+        lengths: Tensor | None = None,
+        *,
+        check_keys: bool = True,
+    ) -> Tensor:
+        """Encrypts each row, or its first `lengths` bytes, under an encapsulation of its own. Zeros follow the tag.
+
+        A bad length is a ValueError, and a bad key an InvalidKeyError. Either check waits for the GPU.
+        """
+        checks = Checks(self.kem, self.kdf, "seal")
+        key = checks.key(public_key, "public_key", Encapsulator)
+        records, aad, lengths = checks.rows(key, records, "records", aad, lengths, self.overhead)
+        context, batch = checks.info(info), records.shape[:-1]
+
+        if isinstance(public_key, Tensor):
+            enc, secret = self.kem.encaps(public_key, batch, check_keys=check_keys)
+        else:
+            enc, secret = public_key(batch)
+        return calls.hpke_seal(records, enc, secret, aad, lengths, context, self._names())
+
+    def open(
+        self,
+        secret_key: Tensor | Decapsulator,
+        sealed: Tensor,
+        info: bytes = b"",
+        aad: Tensor | None = None,
+        lengths: Tensor | None = None,
+    ) -> Opened:
+        """Decrypts each row, or its first `lengths` bytes. One that fails for any reason is zeros, with `ok` false.
+
+        This never waits for the GPU, so it does not check a key that comes as a tensor: a damaged one opens nothing.
+        """
+        checks = Checks(self.kem, self.kdf, "open")
+        key = checks.key(secret_key, "secret_key", Decapsulator)
+        sealed, aad, lengths = checks.rows(key, sealed, "sealed", aad, lengths, 0)
+        context, size = checks.info(info), self.kem.ciphertext_bytes
+
+        # A batch whose every request is too short is the clients' fault, and must not stop a server.
+        enc = sealed[..., :size] if sealed.shape[-1] >= size else nn.functional.pad(sealed, (0, size))[..., :size]
+        secret = (
+            self.kem.decaps(secret_key, enc, check_keys=False) if isinstance(secret_key, Tensor) else secret_key(enc)
+        )
+        return Opened(*calls.hpke_open(sealed, size, secret, aad, lengths, context, self._names()))
+
+    def _names(self) -> str:
+        return f"{self.kem.name} {self.kdf} {self.aead}"
+
+    def __repr__(self) -> str:
+        return f"torchkem.hpke.Suite({self.kem.name!r}, kdf={self.kdf!r}, aead={self.aead!r})"
+
+
+def _choose(kind: str, name: object, names: Iterable[str]) -> str:
+    for known in names:
+        if isinstance(name, str) and fold(name) == fold(known):
+            return known
+    raise ValueError(f"HPKE has no {kind} {name!r} here; choose from {', '.join(names)}.")

@@ -1,0 +1,107 @@
+"""Runs a scheme's steps, which take [rows, width] tensors, over batches of any shape and size."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchkem import ops
+from torchkem.kem.scheme import Prepared, Scheme
+from torchkem.memory import destination
+from torchkem.slicing import CPU_ROWS_PER_TASK, Index, blocks, without_repeats
+
+CUDA_SCRATCH_BYTES = 3 << 30
+CPU_ROWS_PER_THREAD = 256  # few enough to stay in cache, and enough to hide Python's time
+CPU_SCRATCH_BYTES_PER_THREAD = 16 << 20
+
+
+class SeededCoins(NamedTuple):
+    """Coins that are expanded a slice at a time."""
+
+    seed: Tensor
+    size: int
+
+
+def slice_rows(scheme: Scheme, device: torch.device) -> int:
+    if device.type == "cuda":
+        return max(1, CUDA_SCRATCH_BYTES // scheme.scratch_bytes)
+    tasks = max(1, CPU_SCRATCH_BYTES_PER_THREAD // (CPU_ROWS_PER_TASK * scheme.scratch_bytes))
+    return min(CPU_ROWS_PER_THREAD, tasks * CPU_ROWS_PER_TASK) * torch.get_num_threads()
+
+
+def map_rows(scheme: Scheme, step: Callable[[Tensor], Sequence[Tensor]], data: Tensor) -> list[Tensor]:
+    """A step that takes no key."""
+    return run(scheme, lambda _, rows: step(rows), data.shape[:-1], data)
+
+
+def run(
+    scheme: Scheme,
+    step: Callable[[Prepared, Tensor], Sequence[Tensor]],
+    batch: Sequence[int],
+    data: Tensor | SeededCoins,
+    key: Prepared = (),
+    prepare: Callable[[Tensor], Prepared] | None = None,
+) -> list[Tensor]:
+    """step(key, data) over `batch`, to which both broadcast. With `prepare`, `key` is one encoded key tensor."""
+    rank = len(batch)
+    device = (data.seed if isinstance(data, SeededCoins) else data).device
+
+    # Ops want the rows that share a key to be consecutive, so the dimensions that it broadcasts over go last.
+    key = [_with_rank(without_repeats(part), rank) for part in key]
+    order = sorted(range(rank), key=lambda dim: bool(key) and key[0].shape[dim] == 1)
+    shape, in_order = [batch[dim] for dim in order], order == sorted(order)
+    if isinstance(data, Tensor) and list(data.shape[:-1]) != list(batch):
+        data = data.expand(*batch, -1)
+    if not in_order:
+        key = [part.permute(*order, rank) for part in key]
+        data = data.permute(*order, rank) if isinstance(data, Tensor) else data
+
+    outputs: list[Tensor] = []
+    ready: Prepared = ()
+    ready_index, first_row = None, 0
+    for index in blocks(shape, slice_rows(scheme, device)):
+        block = [len(range(size)[cut]) for size, cut in zip(shape, index, strict=False)] + shape[len(index) :]
+        rows = math.prod(block)
+
+        key_index = tuple(cut for cut, size in zip(index, key[0].shape, strict=False) if size != 1) if key else ()
+        if key_index != ready_index:
+            ready = ()  # frees the last slice's key before the next is made
+            ready = _prepared([as_rows(part, key_index) for part in key], prepare)
+            ready_index = key_index
+
+        if isinstance(data, SeededCoins):
+            results = step(ready, ops.coins_from_seed(data.seed, first_row, rows, data.size))
+        else:
+            results = step(ready, as_rows(data, index))
+        first_row += rows
+
+        if not index and in_order:
+            return [_own_storage(result).view(*batch, result.shape[1]) for result in results]
+        outputs = outputs or [destination((*batch, result.shape[1]), result.dtype, device) for result in results]
+        for i, output in enumerate(outputs):
+            output.permute(*order, rank)[index] = results[i].unflatten(0, block)
+        del results
+    return outputs
+
+
+def _prepared(key: Prepared, prepare: Callable[[Tensor], Prepared] | None) -> Prepared:
+    return prepare(key[0]) if prepare else key
+
+
+# Each view costs microseconds, which add up in a small batch, so these two make none that would change nothing.
+def _with_rank(tensor: Tensor, rank: int) -> Tensor:
+    return tensor if tensor.dim() > rank else tensor[(None,) * (rank + 1 - tensor.dim())]
+
+
+def as_rows(tensor: Tensor, index: Index = ()) -> Tensor:
+    tensor = tensor[index] if index else tensor
+    return tensor if tensor.dim() == 2 else tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+
+
+def _own_storage(result: Tensor) -> Tensor:
+    """Copies a view, which would keep its neighbours alive and take them along into a saved file."""
+    if result.untyped_storage().nbytes() == result.nbytes and result.is_contiguous():
+        return result
+    return result.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,48 @@
+"""From a caller's arguments to an op: the part of each call that torch.compile traces."""
+
+import torch
+from torch import Tensor
+
+from torchkem import ops
+from torchkem.kem import calls
+from torchkem.kem.checks import Batch, Checks
+from torchkem.kem.results import Encapsulation, KeyPair
+from torchkem.kem.scheme import Prepared, Scheme
+
+
+def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None, coins: Tensor | None) -> KeyPair:
+    checks = Checks(scheme, "keygen")
+    shape = checks.batch(batch)
+    if coins is not None:
+        checks.bytes(coins, "keygen_coins")
+        device = coins.device if device is None else device
+    if device is not None:
+        checks.device(torch.device(device))
+    anchor = torch.empty(0, dtype=torch.uint8, device=device)  # resolves the default device, and "cuda" to "cuda:0"
+    checks.engine(anchor.device)
+
+    if coins is None:
+        return KeyPair(*calls.keygen(scheme.name, scheme.engine, ops.entropy(anchor), True, shape))
+    checks.same_device(coins, "coins", anchor.device, "the device asked for")
+    return KeyPair(*calls.keygen(scheme.name, scheme.engine, coins, False, shape or None))
+
+
+def encaps(
+    scheme: Scheme, key: Prepared, batch: Batch | None, coins: Tensor | None, *, prepared: bool, check: bool
+) -> Encapsulation:
+    checks = Checks(scheme, "encaps")
+    checks.engine(key[0].device)
+    shape = None if batch is None else checks.batch(batch)
+    if coins is not None:
+        checks.same_device(checks.bytes(coins, "encaps_coins"), "coins", key[0].device, "like the key")
+    randomness = ops.entropy(key[0]) if coins is None else coins
+    return Encapsulation(
+        *calls.encaps(scheme.name, scheme.engine, list(key), prepared, check, randomness, coins is None, shape)
+    )
+
+
+def decaps(scheme: Scheme, key: Prepared, ciphertext: Tensor, *, prepared: bool, check: bool) -> Tensor:
+    checks = Checks(scheme, "decaps")
+    checks.same_device(checks.bytes(ciphertext, "ciphertext"), "ciphertext", key[0].device, "like the key")
+    checks.engine(key[0].device)
+    return calls.decaps(scheme.name, scheme.engine, list(key), prepared, check, ciphertext)

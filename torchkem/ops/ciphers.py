@@ -1,0 +1,55 @@
+"""X25519, and ChaCha20-Poly1305 over the chunks of an age payload or over records."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchkem.ops.library import native, native_writing, result
+
+CHUNK_BYTES = 65536
+TAG_BYTES = 16
+SEALED_CHUNK_BYTES = CHUNK_BYTES + TAG_BYTES
+
+
+@native
+def x25519(scalar: Tensor, point: Tensor) -> Tensor:
+    """RFC 7748. A point of low order gives zeros."""
+    return result([scalar, point], 32)
+
+
+@native_writing("sealed")
+def seal_chunks(
+    key: Tensor, first_chunk: int, ends_stream: bool, plain: Sequence[Tensor], start: int, sealed: Tensor
+) -> None:
+    """Fills `sealed` with chunks from number `first_chunk` on. The key is on the CPU, wherever the rest is.
+
+    `plain` is contiguous tensors of any dtype, whose bytes lie end to end from byte `start` of the stream.
+    """
+
+
+@native_writing("plain")
+def open_chunks(
+    key: Tensor, first_chunk: int, ends_stream: bool, plain: Sequence[Tensor], start: int, sealed: Tensor
+) -> Tensor:
+    """The reverse, dropping bytes that `plain` does not cover. `plain` must not be used unless every result is true."""
+    return sealed.new_empty((-(-sealed.numel() // SEALED_CHUNK_BYTES), 1), dtype=torch.bool)
+
+
+@native
+def seal_records(
+    key: Tensor, nonce: Tensor, aad: Tensor, header: Tensor, plain: Tensor, lengths: Tensor | None
+) -> Tensor:
+    """header || ciphertext || tag || zeros, for the first `lengths` (int64 [rows, 1]) bytes of each row."""
+    operands = [key, nonce, aad, header, plain, plain if lengths is None else lengths]
+    return result(operands, header.shape[1] + plain.shape[1] + TAG_BYTES)
+
+
+@native
+def open_records(
+    key: Tensor, nonce: Tensor, aad: Tensor, header_bytes: int, sealed: Tensor, lengths: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The reverse, and whether each row opened. One that did not is zeros. `lengths` counts sealed bytes."""
+    operands = [key, nonce, aad, sealed, sealed if lengths is None else lengths]
+    width = torch.sym_max(0, sealed.shape[1] - header_bytes - TAG_BYTES)
+    return result(operands, width), result(operands, 1, torch.bool)

@@ -1,0 +1,20 @@
+"""Which devices and engines this build can run on."""
+
+import torch
+
+from torchkem import ops
+
+
+def require_device(where: str, device: torch.device, engine: str = "auto") -> None:
+    """Raises an error that starts with `where`, unless ops can run on `device` with this engine."""
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"{where}: the device must be cpu or cuda, got {device}.")
+    if device.type == "cuda" and not ops.HAS_CUDA:
+        raise RuntimeError(
+            f"{where}: this torchkem was built without CUDA, so it cannot run on {device}.\n"
+            "Install it again with nvcc on PATH, or use CPU tensors."
+        )
+    if device.type == "cpu" and engine != "auto":
+        raise ValueError(
+            f"{where}: engine '{engine}' runs on CUDA, but the device is cpu.\nThe CPU has only engine 'auto'."
+        )

@@ -1,0 +1,27 @@
+"""Strings of little-endian bit fields. Their values are int16 rows, padded as polynomials are."""
+
+from torch import Tensor
+
+from torchkem.ops.cyclic import polynomials
+from torchkem.ops.library import native, result
+
+
+@native
+def pack_bits(a: Tensor, count: int, bits: int, offset: int = 0, shift: int = 0) -> Tensor:
+    """The low bits of (a + offset) >> shift, for the first `count` values."""
+    return result([a], -(-count * bits // 8))
+
+
+@native
+def unpack_bits(data: Tensor, count: int, bits: int, zero_sum: bool = False) -> Tensor:
+    """With `zero_sum`, one more value follows the fields: minus their sum."""
+    return polynomials(count + zero_sum, data)
+
+
+@native
+def sample_fields(seed: Tensor, count: int, bits: int, binomial: bool, shake: int = 128, skip: int = 0) -> Tensor:
+    """The fields of SHAKE128(seed) or SHAKE256(seed), from byte `skip` on.
+
+    With `binomial`, each gives the ones in its low half less those in its high half.
+    """
+    return polynomials(count, seed)

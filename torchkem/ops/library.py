@@ -1,0 +1,66 @@
+"""Loads the native library, and turns typed Python functions into ops."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from torchkem.eager import outside_graphs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+LIBRARY = torch.library.Library("torchkem", "DEF")
+
+_binary = Path(__file__).parent.parent / "libtorchkem.so"
+if not _binary.exists():
+    raise ImportError(f"torchkem's native library is not built ({_binary} is missing). Run `make build`.")
+torch.ops.load_library(str(_binary))
+
+LIBRARY.define("cpu_level() -> str")
+LIBRARY.define("has_cuda() -> bool")
+CPU_LEVEL: str = torch.ops.torchkem.cpu_level()
+HAS_CUDA: bool = torch.ops.torchkem.has_cuda()
+
+
+def _define(name: str, schema: str, fake: Callable[..., Any], **options: Any) -> Any:
+    def checked_fake(*arguments: Any) -> Any:
+        # One "meta" operand is enough to send a call here, which would then return real memory that nothing wrote.
+        if len({leaf.is_meta for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)}) > 1:
+            raise RuntimeError("torchkem: expected every tensor on one device")
+        return fake(*arguments)
+
+    LIBRARY.define(name + schema, **options)
+    torch.library.register_fake(f"torchkem::{name}", checked_fake, lib=LIBRARY)
+    return getattr(torch.ops.torchkem, name).default
+
+
+def native(fake: Function, writes: Sequence[str] = (), **options: Any) -> Function:
+    """Declares the native op of this name. The function's signature is its schema, and the body its fake kernel."""
+    schema = torch.library.infer_schema(fake, mutates_args=writes).replace("SymInt", "int")
+    return _define(fake.__name__, schema, fake, **options)
+
+
+def native_writing(*arguments: str) -> Callable[[Function], Function]:
+    """`native`, for an op that writes into these arguments."""
+    return lambda fake: native(fake, arguments)
+
+
+def opaque(fake: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Makes a Python function one op, which torch.compile and torch.export call without looking inside."""
+
+    def register(body: Function) -> Function:
+        op = _define(body.__name__, torch.library.infer_schema(body, mutates_args=()), fake)
+        # If torch.compile has fallen back to eager code around the op, it must not start tracing the body.
+        LIBRARY.impl(body.__name__, outside_graphs(body), "CompositeExplicitAutograd")
+        return op
+
+    return register
+
+
+def result(operands: Sequence[Tensor], width: int, dtype: torch.dtype = torch.uint8) -> Tensor:
+    """What an op on these operands returns, without its values."""
+    counts = [operand.shape[0] for operand in operands]
+    return operands[0].new_empty((max(counts) if min(counts) else 0, width), dtype=dtype)

@@ -1,0 +1,91 @@
+"""The public product of integer matrices mod q."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchkem.kem.checks import describe
+from torchkem.ops.library import opaque
+from torchkem.ops.matrices import MAX_DEPTH, MAX_ROW_ENTRIES, pitch
+from torchkem.products.checks import Checks
+from torchkem.rings.matrices import MatrixRing
+from torchkem.slicing import blocks, without_repeats
+
+# The most entries of each operand, and of the result, that are in work at once. An entry takes up to 12 bytes.
+_BLOCK_ENTRIES = {"cuda": 1 << 26, "cpu": 1 << 23}
+
+
+def matmul(a: Tensor, b: Tensor, q: int, *, engine: str = "auto", b_bound: int | None = None) -> Tensor:
+    """a @ b mod q, as int32 in [0, q), for q from 2 to 65536.
+
+    a and b are integer tensors that broadcast as in `torch.matmul`, and the matrices of b are at most 2048 x 2048.
+    `b_bound` promises that no |b| is larger; below 128 it halves the work. It is not checked, since b may be secret.
+    """
+    checks = Checks("matmul")
+    checks.operands(a, b, engine, MatrixRing.ENGINES)
+
+    left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
+    if fault := _shape_fault(left, right):
+        raise ValueError(f"matmul: {fault}, got {describe(a)} and {describe(b)}.")
+    product = batched_matmul(left, right, checks.modulus(q), engine, checks.bound(b_bound) < 128)
+    product = product.squeeze(-2) if a.dim() == 1 else product
+    return product.squeeze(-1) if b.dim() == 1 else product
+
+
+def _empty_product(a: Tensor, b: Tensor, *_: object) -> Tensor:
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return a.new_empty((*batch, a.shape[-2], b.shape[-1]), dtype=torch.int32)
+
+
+@opaque(_empty_product)
+def batched_matmul(a: Tensor, b: Tensor, q: int, engine: str, small: bool) -> Tensor:
+    Checks("matmul").operands(a, b, engine, MatrixRing.ENGINES)  # a float would be cut silently below
+    out = _empty_product(a, b)
+    if out.numel() == 0 or a.shape[-1] == 0:
+        return out.zero_()
+    a, b = (without_repeats(x[(None,) * (out.dim() - x.dim())], item_dims=2) for x in (a, b))
+    batch = out.shape[:-2]
+    a = a.expand(*(size if other == 1 else -1 for size, other in zip(batch, b.shape, strict=False)), -1, -1)
+
+    # Dimensions that only a has lengthen its matrices. Those that only b has make groups of rows, which share one.
+    only_a = [dim for dim in range(len(batch)) if b.shape[dim] == 1]
+    both = [dim for dim in range(len(batch)) if b.shape[dim] != 1 and a.shape[dim] != 1]
+    rows = both + [dim for dim in range(len(batch)) if dim not in only_a + both]
+    b_T = b.permute(*rows, *only_a, -1, -2).flatten(len(rows), -2)
+    out_T = out.permute(*rows, -1, *only_a, -2)
+    _multiply_into(out_T, a.permute(*rows, *only_a, -2, -1), b_T, len(both), MatrixRing(q, engine), small)
+    return out
+
+
+def _multiply_into(out_T: Tensor, a: Tensor, b_T: Tensor, key_rank: int, ring: MatrixRing, small: bool) -> None:
+    """out_T is [*rows, n, *lines], a is [*rows, *lines, k] and b_T is [*rows, n, k].
+
+    a has only the first `key_rank` dimensions of the rows, and size 1 in the others.
+    """
+    *rows, n, k = b_T.shape
+    lines, budget = a.shape[len(rows) : -1], _BLOCK_ENTRIES[a.device.type]
+    every_row = (slice(None),) * len(rows)
+    most_lines = min(math.prod(lines), min(budget, MAX_ROW_ENTRIES) // pitch(max(n, k)) // 64 * 64)
+    group = math.prod(rows[key_rank:])
+    row_entries = max(n * pitch(k), n * pitch(most_lines), most_lines * pitch(k) // group)
+
+    for row_index in blocks(rows, max(1, budget // row_entries)):
+        limbs = ring.to_limbs(b_T[row_index].reshape(-1, n, k), small)
+        keys = a[row_index[:key_rank]]
+        for line_index in blocks(lines, most_lines):
+            wide = keys[*every_row, *line_index]
+            wide = ring.to_wide(wide.reshape(math.prod(wide.shape[:key_rank]), -1, k))
+            product = ring.multiply_limbs(limbs, wide)[..., : wide.shape[1]].view(torch.uint16)
+            part = out_T[row_index][*every_row, :, *line_index]
+            part.copy_(product.view(part.shape))
+
+
+def _shape_fault(a: Tensor, b: Tensor) -> str | None:
+    if a.shape[-1] != b.shape[-2]:
+        return "a must have as many columns as b has rows"
+    if b.shape[-2] > MAX_DEPTH or b.shape[-1] > MAX_DEPTH:
+        return f"b must have at most {MAX_DEPTH} rows and {MAX_DEPTH} columns"
+    if any(x != y and 1 not in (x, y) for x, y in zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)):
+        return "the batch dimensions of a and b must broadcast"
+    return None
