@@ -1,0 +1,1 @@
+"""Measures torchkem against its targets and peers: `python -m benchmarks`."""

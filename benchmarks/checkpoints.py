@@ -1,0 +1,160 @@
+"""Encrypted checkpoints beside plain safetensors, on memory-backed storage. A suite's docstring is its heading."""
+
+import multiprocessing
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from torch import Tensor
+
+import torchkem
+from benchmarks import targets
+from benchmarks.measure import Result, seconds
+
+STORAGE = "/dev/shm"
+MIB = 1 << 20
+
+
+def weights(count: int, size: int, device: str) -> dict[str, Tensor]:
+    return {f"layers.{i}.weight": torch.randn(size // 4, device=device) for i in range(count)}
+
+
+def plain_load(path: Path, device: str) -> dict[str, Tensor]:
+    return safetensors.torch.load_file(path, device=device)
+
+
+def beside_safetensors(state: dict[str, Tensor], device: str) -> Iterator[tuple[str, float, float]]:
+    """Our seconds and those of unencrypted safetensors, to save and to load."""
+    identity = torchkem.Identity.generate()
+    with tempfile.TemporaryDirectory(dir=STORAGE) as folder:
+        ours, theirs = Path(folder, "ours"), Path(folder, "theirs")
+        for call, our_call, their_call in [
+            (
+                "save",
+                partial(torchkem.save, state, ours, identity.recipient),
+                partial(safetensors.torch.save_file, state, theirs),
+            ),
+            ("load", partial(torchkem.load, ours, identity, device=device), partial(plain_load, theirs, device)),
+        ]:
+            yield call, seconds(our_call, device), seconds(their_call, device)
+
+
+def small_tensors(device: str) -> Iterator[Result]:
+    for call, ours, theirs in beside_safetensors(weights(10_000, 1024, device), device):
+        target, peer = (
+            10 / theirs / targets.SMALL_TENSOR_COST,
+            f"safetensors {10 / theirs:.3g} ({ours / theirs:.2f}x its time)",
+        )
+        yield Result(f"{call} 10,000 tensors of 1 KiB", 10 / ours, "k/s", target, peer)
+
+
+def peak_mib() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def extra_host_mib(call: Callable[[], object]) -> float:
+    Path("/proc/self/clear_refs").write_text("5")  # restarts the peak
+    before = peak_mib()
+    call()
+    return peak_mib() - before
+
+
+def memory(size: int, device: str) -> list[Result]:
+    """Runs in a new process, so that nothing is cached from earlier calls."""
+    identity, state, results = torchkem.Identity.generate(), weights(8, size // 8, device), []
+    limit = targets.GPU_EXTRA_MIB if device == "cuda" else targets.CPU_EXTRA_MIB
+    with tempfile.NamedTemporaryFile(dir=STORAGE) as file:
+        calls = {"save": lambda: torchkem.save(state, file.name, identity.recipient)}
+        if device == "cuda":
+            calls["load"] = lambda: state.update(more=torchkem.load(file.name, identity, device=device))
+        for name, call in calls.items():
+            case = f"{name} {size / 1e9:.1f} GB, extra memory (lower is better)"
+            results.append(Result(f"{case}, host", extra_host_mib(call), "MiB", limit))
+            if device == "cuda":
+                extra = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+                results.append(Result(f"{case}, GPU", extra / MIB, "MiB", limit))
+                torch.cuda.reset_peak_memory_stats()
+    return results
+
+
+def in_new_process(size: int, device: str) -> list[Result]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(memory, size, device).result()
+
+
+def on_gpu(names: list[str]) -> Iterator[Result]:
+    """Checkpoints of CUDA tensors. The peer runs here too, and does not encrypt."""
+    identity = torchkem.Identity.generate()
+    for count in (1, 32, 256):
+        state, size = weights(count, 4096 * MIB // count, "cuda"), 4096 * MIB / 1e9
+        blob = torchkem.seal(state, identity.recipient)
+        for name, call in [
+            ("seal", partial(torchkem.seal, state, identity.recipient)),
+            ("unseal", partial(torchkem.unseal, blob, identity)),
+        ]:
+            yield Result(f"{name} 4 GiB in {count} tensors", size / seconds(call, "cuda"), "GB/s", targets.SEAL_RATE)
+
+    size = 1024 * MIB / 1e9
+    for call, ours, theirs in beside_safetensors(weights(64, 16 * MIB, "cuda"), "cuda"):
+        target = targets.GPU_FILE_SHARE * size / theirs
+        yield Result(f"{call} 1 GiB in 64 tensors", size / ours, "GB/s", target, f"safetensors {size / theirs:.3g}")
+    yield from small_tensors("cuda")
+    yield from in_new_process(2048 * MIB, "cuda")
+
+
+def beside_age(state: dict[str, Tensor]) -> Iterator[Result]:
+    size = sum(tensor.nbytes for tensor in state.values()) / 1e9
+    with tempfile.TemporaryDirectory(dir=STORAGE) as folder:
+        key, plain, sealed = (Path(folder, name) for name in ("key", "plain", "sealed"))
+        identity = torchkem.Identity.generate()
+        identity.save(key)
+
+        def save() -> None:
+            safetensors.torch.save_file(state, plain)
+            subprocess.run(["age", "-r", str(identity.recipient), "-o", sealed, plain], check=True)
+
+        def load() -> None:
+            subprocess.run(["age", "-d", "-i", key, "-o", plain, sealed], check=True)
+            plain_load(plain, "cpu")
+
+        for call, ours, _ in beside_safetensors(state, "cpu"):
+            target, peer = None, "the age command is not installed"
+            if shutil.which("age"):
+                theirs = seconds(save if call == "save" else load, "cpu")
+                target, peer = targets.AGE_GAIN * size / theirs, f"safetensors and age {size / theirs:.3g}"
+            yield Result(f"{call} 512 MiB in 32 tensors", size / ours, "GB/s", target, peer)
+
+
+def bare_cipher() -> Result:
+    plain, sealed = torch.ones(64 * 65536, dtype=torch.uint8), torch.empty(64 * 65552, dtype=torch.uint8)
+    cipher = ChaCha20Poly1305(bytes(32))
+    chunks = list(zip(plain.view(64, -1).numpy(), sealed.view(64, -1).numpy(), strict=True))
+    ours = seconds(lambda: torchkem.ops.seal_chunks(plain[:32], 0, True, [plain], 0, sealed), "cpu")
+    theirs = seconds(
+        lambda: [cipher.encrypt_into(bytes(12), chunk.data, None, out.data) for chunk, out in chunks], "cpu"
+    )
+    size = len(plain) / 1e9
+    return Result(
+        "ChaCha20-Poly1305 alone", size / ours, "GB/s", None, f"cryptography, on one core, {size / theirs:.3g}"
+    )
+
+
+def on_two_cores(names: list[str]) -> Iterator[Result]:
+    """Checkpoints of CPU tensors, with two threads. The peers run here too."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(2, len(os.sched_getaffinity(0))))
+    yield bare_cipher()
+    yield from beside_age(weights(32, 16 * MIB, "cpu"))
+    yield from small_tensors("cpu")
+    torch.set_num_threads(threads)
+    for size in (400_000_000, 4_000_000_000):
+        yield from in_new_process(size, "cpu")

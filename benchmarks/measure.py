@@ -1,0 +1,61 @@
+"""How everything is timed: wall clock around the Python call, the median of five after a warm-up."""
+
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+REPEATS = 5
+MOST_WARM_UPS, WARM_UP_SECONDS = 10, 0.1
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    value: float
+    unit: str
+    target: float | None = None
+    peer: str = ""
+
+
+def seconds(call: Callable[[], object], device: str) -> float:
+    wait = torch.get_device_module(device).synchronize
+
+    def once() -> float:
+        wait()
+        start = time.perf_counter()
+        call()
+        wait()
+        return time.perf_counter() - start
+
+    # One call does not warm the host: a short call's time in Python keeps falling for about five.
+    spent = once()
+    for _ in range(MOST_WARM_UPS - 1):
+        if spent < WARM_UP_SECONDS:
+            spent += once()
+    return statistics.median(once() for _ in range(REPEATS))
+
+
+def millions_per_second(call: Callable[[], object], rows: int) -> float:
+    return rows / seconds(call, "cuda") / 1e6
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def processor_name() -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return names[0] if names else platform.machine()
