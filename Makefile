@@ -1,0 +1,82 @@
+# Each target sets up what it needs in .venv. TORCH names the release to install there.
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+
+# These checks fail, and do not skip, when a tool or a GPU is missing.
+CHECK := $(BIN)/python -m pytest -q --slow --no-skips
+
+.PHONY: help demo test bench reproduce plots build lint wheel clean
+.PHONY: constant-time counters sanitize sanitize-gpu volume volume-gpu limits fuzz
+
+help: ## list these targets
+	@sed -n 's/^\([a-z-]*\):.*## /  make \1\t/p' Makefile | expand -t 22
+
+demo: build ## run a batched key exchange, on the GPU if there is one
+	@$(BIN)/python examples/batched_key_exchange.py
+
+test: build ## run the tests; ARGS goes to pytest
+	$(BIN)/python -m pytest -q $(ARGS)
+
+bench: build ## measure against the targets and peers; ARGS names suites
+	$(BIN)/python -m benchmarks $(ARGS)
+
+reproduce: build ## measure the papers' published gains again; needs a GPU
+	$(BIN)/python -m benchmarks published --json build/published.json
+
+plots: build ## draw docs/plots from the benchmark.json that `make bench` wrote
+	$(BIN)/pip install -q --no-build-isolation -e '.[plots]'
+	$(BIN)/python -m benchmarks.plots
+
+constant-time: build ## look for secret branches, addresses and divisions; needs valgrind, clang and cuobjdump
+	$(CHECK) tests/assurance/test_constant_time.py $(ARGS)
+
+counters: build ## compare the GPU's hardware counters across secrets; needs ncu
+	$(CHECK) tests/assurance/test_counters.py $(ARGS)
+
+sanitize: build ## run the CPU kernels under ASan and UBSan
+	$(CHECK) tests/assurance/test_sanitizers.py -m 'not cuda' $(ARGS)
+
+sanitize-gpu: build ## run the CUDA kernels under compute-sanitizer
+	$(CHECK) tests/assurance/test_sanitizers.py -m cuda $(ARGS)
+
+volume: build ## many cases and calls on each CPU level
+	$(CHECK) tests/assurance/test_volume.py -m 'not cuda' $(ARGS)
+
+volume-gpu: build ## the same on each engine, and a billion round trips
+	$(CHECK) tests/assurance/test_volume.py -m cuda $(ARGS)
+
+limits: build ## refuse input past each limit under a memory cap, and measure growth below them
+	$(CHECK) tests/test_limits.py -m 'not cuda' $(ARGS)
+	$(BIN)/python -m benchmarks growth --json build/growth.json
+
+fuzz: build ## fuzz each parser for a minute with atheris; ARGS may be --seconds N
+	$(BIN)/pip install -q --no-build-isolation -e '.[fuzz]'
+	$(BIN)/python tests/fuzz.py $(ARGS)
+
+build: $(VENV)/.tools ## compile for the CPU, and for CUDA if nvcc is on PATH
+	@$(BIN)/python setup.py -q build_ext --inplace
+	@$(MAKE) -s $(VENV)/.installed
+
+lint: build ## ruff, mypy and clang-format
+	$(BIN)/pip install -q --no-build-isolation -e '.[lint]'
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror csrc/*/* tests/assurance/*.cpp tests/assurance/*.cu tests/assurance/*.h
+
+wheel: $(VENV)/.tools ## build a wheel and an sdist in dist/
+	$(BIN)/python -m build --no-isolation --sdist --wheel
+
+clean: ## remove everything that was built or installed here
+	rm -rf .venv build dist torchkem/*.so torchkem.egg-info
+
+$(VENV)/.tools:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install '$(TORCH)' 'setuptools>=77' 'pybind11>=2.12' ninja build
+	@touch $@
+
+$(VENV)/.installed: pyproject.toml
+	$(BIN)/pip install -q --no-build-isolation -e '.[test]'
+	@touch $@

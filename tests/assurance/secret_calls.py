@@ -1,0 +1,124 @@
+"""Every call that works on secrets, for the checks that watch it run.
+
+A case is a function of `secret(*shape)`, which gives secret bytes, and of the device. It prepares its inputs and
+returns the call to watch. `secret.mark(tensor)` makes a tensor that was computed here secret as a whole.
+"""
+
+from functools import partial
+
+import torch
+from support import scaled, seeded
+
+import torchkem
+from torchkem import ops
+
+
+def rows_of(kem):
+    return scaled(kem.name, 3, 1)
+
+
+def keygen(kem, secret, device):
+    coins = secret(rows_of(kem), kem.keygen_coin_bytes)
+    return lambda: kem.keygen(coins=coins)
+
+
+def encaps(kem, prepared, secret, device):
+    public_key, _ = kem.keygen(coins=seeded("public", rows_of(kem), kem.keygen_coin_bytes, device=device))
+    call = kem.encapsulator(public_key[0]) if prepared else partial(kem.encaps, public_key)
+    coins = secret(rows_of(kem), kem.encaps_coin_bytes)
+    return lambda: call(coins=coins)
+
+
+def decaps(kem, prepared, secret, device):
+    """`secret.forged` says whether to damage the ciphertext. Whether it is valid is a secret too."""
+    public_key, secret_key = kem.keygen(coins=secret.unmarked(rows_of(kem), kem.keygen_coin_bytes))
+    coins = seeded("sent", rows_of(kem), kem.encaps_coin_bytes, device=device)
+    ciphertext = secret.mark(kem.encaps(public_key[0] if prepared else public_key, coins=coins)[0] ^ secret.forged)
+    secret.mark(secret_key)
+    if prepared:
+        return lambda: kem.decapsulator(secret_key[0])(ciphertext)
+    return lambda: kem.decaps(secret_key, ciphertext)
+
+
+def x25519(secret, device):
+    return partial(ops.x25519, secret(3, 32), secret(3, 32))
+
+
+def chunks(secret, device):
+    key, plain = secret(32).cpu(), secret(2 * 65536 + 1001).split([100, 2 * 65536 + 901])
+    sealed, opened = secret(2 * 65552 + 1017), secret(2 * 65536 + 1001)
+
+    def call():
+        ops.seal_chunks(key, 0, True, plain, 0, sealed)
+        ops.open_chunks(key, 0, True, [opened], 0, sealed ^ secret.forged)
+        return opened
+
+    return call
+
+
+def hpke(kdf, secret, device):
+    suite, records = torchkem.hpke.Suite("x-wing", kdf), secret(3, 3000)
+    public_key, secret_key = suite.kem.keygen(coins=seeded("public", 32, device=device))
+    suite.kem.encaps = partial(suite.kem.encaps, coins=secret(3, 64))
+    aad, lengths = secret(3, 300), torch.tensor([0, 17, 3000], device=device)
+    secret.mark(secret_key)
+
+    def call():
+        sealed = suite.seal(public_key, records, b"info", aad, lengths)
+        return suite.open(secret_key, sealed ^ secret.forged, b"info", aad, lengths + suite.overhead).records
+
+    return call
+
+
+def products(engine, q, bound, secret, device):
+    a, b = secret(2, 300, 8).view(torch.int64)[..., 0], secret(2, 300).view(torch.int8)
+    options = {"engine": engine, "b_bound": bound}
+    return lambda: [
+        *(torchkem.convolve(a, b, q, ring=ring, **options) for ring in ("cyclic", "negacyclic", "prime")),
+        torchkem.matmul(a, b.T, q, **options),
+        torchkem.matmul(b, a.T, q, engine=engine),
+    ]
+
+
+def of_scheme(name, engine="auto"):
+    kem = torchkem.get(name, engine=engine)
+    cases = {"keygen": partial(keygen, kem)}
+    for call in (encaps, decaps):
+        cases |= {call.__name__: partial(call, kem, False), f"prepared {call.__name__}": partial(call, kem, True)}
+    return {f"{name} {label}": case for label, case in cases.items()}
+
+
+def of_products(engine="auto"):
+    return {f"products mod {q}": partial(products, engine, q, bound) for q, bound in ((65521, None), (2048, 127))}
+
+
+def of_ciphers():
+    return {"x25519": x25519, "chunks": chunks} | {
+        f"hpke {kdf}": partial(hpke, kdf) for kdf in ("hkdf-sha256", "shake256")
+    }
+
+
+def planted_branch(secret, device):
+    """The sampler of the public matrix, on a seed that nothing has declassified."""
+    return partial(ops.sample_uniform, secret(3, 32), 2, 3329)
+
+
+def planted_address(secret, device):
+    table, index = torch.arange(1 << 16, device=device), secret(256, 2).view(torch.int16)[:, 0].long() & 0xFF0F
+    return lambda: table[index]
+
+
+PLANTED = {"planted branch": planted_branch, "planted address": planted_address}
+
+
+class Secrets:
+    """Each label gives other bytes. `mark` may tell a tool about them."""
+
+    def __init__(self, label, device, forged=False, mark=lambda tensor: tensor):
+        self.label, self.device, self.forged, self.mark = label, device, int(forged), mark
+
+    def unmarked(self, *shape):
+        return seeded((self.label, shape), *shape, device=self.device)
+
+    def __call__(self, *shape):
+        return self.mark(self.unmarked(*shape))

@@ -1,0 +1,70 @@
+"""The kernels stay inside their memory, and do nothing undefined."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from binary import output_of, require
+from builds import rebuilt
+from support import ROOT
+
+from torchkem import ops
+
+pytestmark = pytest.mark.slow
+HERE = Path(__file__).parent
+FLAGS = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+LEVELS = ["portable", "avx2", "avx512"]
+PYTEST = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider"]  # a sanitizer's report must not be captured
+
+# A tensor that claims one more byte than was allocated for it.
+READ_PAST_THE_END = """
+import ctypes, numpy, torch, torchkem
+short = numpy.zeros(4000, numpy.uint8)
+claimed = (ctypes.c_uint8 * 4001).from_address(short.ctypes.data)
+torchkem.ops.sha3_256(torch.frombuffer(claimed, dtype=torch.uint8)[None])
+"""
+
+
+@pytest.fixture(scope="module")
+def sanitized():
+    tree = rebuilt("sanitized", "g++", FLAGS)
+    # Python is not built with ASan, so its runtime must come first, and with it what ASan needs to follow a throw.
+    runtimes = [output_of("g++", f"-print-file-name={name}").strip() for name in ("libasan.so", "libstdc++.so")]
+    settings = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0", "PYTHONPATH": str(tree)}
+
+    def run(command, level="portable"):
+        environment = os.environ | settings | {"TORCHKEM_CPU": level}
+        return subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize("level", LEVELS[: LEVELS.index(ops.CPU_LEVEL) + 1])
+def test_cpu_kernels_under_asan_and_ubsan(sanitized, level):
+    run = sanitized([*PYTEST, "-m", "kernels and not cuda", ROOT / "tests"], level)
+    assert run.returncode == 0, run.stdout[-2000:] + run.stderr[:6000]
+
+
+def test_asan_and_ubsan_find_planted_faults(sanitized, tmp_path):
+    output_of("g++", *FLAGS.split(), "-shared", "-fPIC", HERE / "planted.cpp", "-o", tmp_path / "planted.so")
+    overflow = f"import ctypes; ctypes.CDLL('{tmp_path}/planted.so').overflow(1)"
+    assert "heap-buffer-overflow" in sanitized([sys.executable, "-c", READ_PAST_THE_END]).stderr
+    assert "signed integer overflow" in sanitized([sys.executable, "-c", overflow]).stderr
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
+def test_cuda_kernels_under_compute_sanitizer(tool, tmp_path):
+    def under_tool(*command):
+        # torch's allocator hands out parts of large, reused blocks, which would hide both kinds of bad access.
+        environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        command = [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9", *command]
+        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+
+    output_of("nvcc", "-arch=native", HERE / "planted.cu", "-o", tmp_path / "planted")
+    assert under_tool(tmp_path / "planted", tool).returncode == 9
+
+    run = under_tool(*PYTEST, "-m", "kernels and cuda")
+    assert run.returncode == 0, run.stdout[:6000] + run.stdout[-2000:]

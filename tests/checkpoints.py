@@ -1,0 +1,91 @@
+"""Helpers for the tests of encrypted files."""
+
+import io
+import json
+import struct
+from collections import Counter, OrderedDict
+
+import numpy as np
+import torch
+from reference import age
+from support import ROOT, seeded
+
+import torchkem
+
+STORED = ROOT / "tests" / "stored"
+IDENTITY = torchkem.Identity.load(STORED / "x-wing.key")
+RECIPIENT = IDENTITY.recipient
+
+
+def saved(state, recipients=RECIPIENT, **options):
+    file = io.BytesIO()
+    torchkem.save(state, file, recipients, **options)
+    return file.getvalue()
+
+
+def loaded(data, identities=IDENTITY, **options):
+    return torchkem.load(io.BytesIO(data), identities, **options)
+
+
+def encrypted(plain, edit=lambda stanza: stanza):
+    """Any plaintext, in a file that torchkem did not write."""
+    return age.encrypt(RECIPIENT._public_key, age.split(plain), edit)
+
+
+def safetensors_bytes(index, data=b""):
+    text = json.dumps(index).encode()
+    return struct.pack("<Q", len(text)) + text + data
+
+
+def raw(tensor):
+    dense = tensor.detach().resolve_conj().resolve_neg()
+    dense = dense.view(torch.uint8) if dense.itemsize == 1 else dense
+    return dense.cpu().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
+
+
+def assert_same(found, expected):
+    """Equal to the bit, with the same types, in the same order."""
+    if isinstance(expected, torch.Tensor):
+        assert (type(found), found.dtype, found.shape) == (torch.Tensor, expected.dtype, expected.shape)
+        assert torch.equal(raw(found), raw(expected))
+        return
+    assert type(found) is type(expected)
+    if isinstance(expected, np.ndarray):
+        assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+    elif isinstance(expected, dict):
+        assert_same(list(found.items()), list(expected.items()))
+        assert_same(getattr(found, "_metadata", None), getattr(expected, "_metadata", None))
+    elif isinstance(expected, list | tuple):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert repr(found) == repr(expected)
+
+
+def stored_state():
+    """What the files in tests/stored hold. Neither they nor this may ever change."""
+    weight = seeded("weight", 130, 512).view(torch.bfloat16)
+    model = OrderedDict([("embed.weight", weight), ("head.weight", weight), ("mask", torch.tensor([True, False]))])
+    model._metadata = OrderedDict([("", {"version": 1})])
+    return {
+        "model": model,
+        "optimizer": {0: {"step": torch.tensor(7.0)}, (1, "a"): [None, True, -(2**70), float("inf"), 0.1, "é"]},
+        "milestones": Counter({30: 1}),
+        "array": np.arange(3, dtype=np.uint32),
+        "bytes": b"\x00\xff",
+        "empty": torch.empty(0, 4),
+        "model.mask": torch.tensor([1 + 2j]),
+    }
+
+
+class Trickle(io.RawIOBase):
+    """A stream that cannot seek, and moves few bytes a call."""
+
+    def __init__(self, data=b"", most=5000):
+        self.file, self.most = io.BytesIO(data), most
+
+    def readinto(self, buffer):
+        return self.file.readinto(memoryview(buffer)[: self.most])
+
+    def write(self, data):
+        return self.file.write(data[: self.most])

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from support import DEVICES, variants
+
+import torchkem
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the checks that take minutes")
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks a tool or a GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    if not (torch.cuda.is_available() and torchkem.ops.HAS_CUDA):
+        for item in items:
+            if item.get_closest_marker("cuda"):
+                item.add_marker(pytest.mark.skip(reason="needs a GPU, and a build with nvcc"))
+
+
+def pytest_generate_tests(metafunc):
+    """A test of `kem` runs for every scheme (or those its module lists in SCHEMES), device and engine."""
+    if "kem" in metafunc.fixturenames:
+        names = getattr(metafunc.module, "SCHEMES", torchkem.schemes())
+        metafunc.parametrize(("kem", "device"), variants(names))
+    elif "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", DEVICES)

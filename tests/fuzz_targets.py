@@ -1,0 +1,235 @@
+"""What test_fuzz.py and fuzz.py feed with damaged input: every parser that torchkem has.
+
+A target fails if anything but a documented error comes out, or if a message or `inspect` holds a control character.
+"""
+
+import argparse
+import base64
+import io
+import json
+import shutil
+import struct
+import tempfile
+from collections.abc import Callable
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import dcp_support
+import numpy as np
+import pem_files
+import torch
+from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, encrypted, saved, stored_state
+
+import torchkem
+from torchkem import DecryptionError, InvalidKeyError, cli
+from torchkem.age import bech32, header, key_text
+from torchkem.age.decrypt import Decryptor
+from torchkem.age.host import CPU, to_bytes
+from torchkem.age.sources import open_source
+from torchkem.checkpoint import tree
+
+SCRATCH = tempfile.TemporaryDirectory()
+ESCAPE = "\x1b[2J\x9b"
+
+
+class Target(NamedTuple):
+    run: Callable[[bytes], None]
+    seeds: list[bytes]
+
+
+@contextmanager
+def only(*errors):
+    try:
+        yield
+    except errors as error:
+        assert str(error).isprintable(), ascii(error)
+
+
+def age_header(data):
+    for file in (io.BytesIO(data), Trickle(data)):
+        with only(DecryptionError):
+            torchkem.load(file, IDENTITY)
+    with only(DecryptionError):
+        found = header.read(lambda offset, size: data[offset : offset + size])
+        assert header.write(found.stanzas, lambda _: found.mac) == data[: found.size], "a header has one spelling"
+
+
+def age_key(data):
+    text = data.decode(errors="replace")
+    # Few mutations leave a checksum right, so the bytes also go in as a key's own.
+    for one in (text, *(bech32.encode(prefix, data) for prefix in (*key_text.PUBLIC, *key_text.SECRET))):
+        for kind in (torchkem.Identity, torchkem.Recipient):
+            with only(InvalidKeyError):
+                kind.parse(one)
+    prefix, _, rest = text.lower().rpartition("1")
+    if (decoded := bech32.decode(prefix, rest)) is not None:
+        assert bech32.encode(prefix, decoded) == text.lower(), "a key has one spelling"
+
+
+def key_file(data):
+    with only(InvalidKeyError):
+        key = torchkem.load_key(io.BytesIO(data), pem_files.PASSWORD)
+        assert key.kem.is_valid_public_key(key.public_key)
+
+
+def read_in_every_way(index, tensors):
+    data = encrypted(struct.pack("<Q", len(index)) + index + tensors)
+    for file in (io.BytesIO(data), Trickle(data)):
+        with only(DecryptionError):
+            torchkem.load(file, IDENTITY)
+    with only(DecryptionError), torchkem.safe_open(io.BytesIO(data), IDENTITY) as file:
+        assert all(isinstance(file.get_tensor(name), torch.Tensor) for name in file.keys())  # noqa: SIM118
+        (path := Path(SCRATCH.name, "file")).write_bytes(data)
+        with redirect_stdout(io.StringIO()) as output:
+            cli.inspect(argparse.Namespace(input=path, identity=[STORED / "x-wing.key"]))
+        assert output.getvalue().replace("\n", "").isprintable()
+
+
+def entry(dtype, shape, begin, end):
+    return {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
+
+
+ENTRIES = {ESCAPE: entry("F32", [2, 1], 0, 8), "b": entry("F4", [8], 8, 12), "c": entry("BF16", [0, 3], 12, 12)}
+
+
+def safetensors_index(data):
+    read_in_every_way(data, bytes(12))
+
+
+def with_tree(entries, data):
+    return json.dumps(entries | {"__metadata__": {tree.KEY: data.decode(errors="replace")}}).encode()
+
+
+def state_tree(data):
+    read_in_every_way(with_tree(ENTRIES, data), bytes(12))
+
+
+def tree_seed():
+    document = tree.flatten(stored_state())[0]
+    for name, ours in zip(tree.flatten(stored_state())[1], [ESCAPE, "b", "c", ESCAPE, "c", "b"], strict=True):
+        for kind in ("tensor", "ndarray"):
+            document = document.replace(f'["{kind}","{name}"]', json.dumps([kind, ours]))
+    return document.encode()
+
+
+DCP = Path(shutil.copytree(STORED / "v1-dcp", Path(SCRATCH.name, "dcp")))
+DCP_INDEX = torchkem.load(DCP / "dcp-index.age", IDENTITY)
+
+
+def load_with_index(state):
+    try:
+        (DCP / "dcp-index.age").write_bytes(saved(state))
+    except ValueError:  # past a limit of the tree's, which has its own target
+        return
+    try:
+        with only(DecryptionError):
+            dcp_support.load_all(DCP)
+    except RuntimeError as error:
+        # torch cannot rebuild a list with gaps, from its own checkpoints either.
+        assert str(error).startswith("Missing key in checkpoint"), ascii(error)
+        assert not any(c < " " or "\x7f" <= c <= "\x9f" for c in str(error)), ascii(error)
+
+
+def dcp_index(data):
+    def with_tables(fields):
+        with suppress(LookupError, TypeError, ValueError, OverflowError):
+            return np.array(fields["table"], dtype=np.int64).reshape(-1, fields["columns"])
+        return fields
+
+    try:
+        state = json.loads(data, object_hook=with_tables)
+    except (ValueError, RecursionError):
+        return
+    load_with_index(state)
+
+
+def dcp_index_seed():
+    return json.dumps(DCP_INDEX, default=lambda table: {"table": table.tolist(), "columns": table.shape[1]}).encode()
+
+
+def decryptor_of(data):
+    with open_source(io.BytesIO(data)) as source:
+        return Decryptor(source, [IDENTITY], CPU)
+
+
+def split_shard():
+    decryptor = decryptor_of((DCP / DCP_INDEX["shards"][1][0]).read_bytes())
+    plain = to_bytes(decryptor.read(0, decryptor.size))
+    end = 8 + int.from_bytes(plain[:8], "little")
+    entries = json.loads(plain[8:end])
+    return entries, entries.pop("__metadata__")[tree.KEY].encode(), plain[end:]
+
+
+SHARD_ENTRIES, SHARD_TREE, SHARD_TENSORS = split_shard()
+
+
+def dcp_shard(data):
+    index, name = with_tree(SHARD_ENTRIES, data), f"dcp-rank1-{'0' * 32}.age"
+    (DCP / name).write_bytes(shard := encrypted(struct.pack("<Q", len(index)) + index + SHARD_TENSORS))
+    load_with_index(DCP_INDEX | {"shards": [DCP_INDEX["shards"][0], [name, decryptor_of(shard).fingerprint.hex()]]})
+
+
+def key_file_seeds():
+    forms, name = pem_files.private_forms("ml-kem-512"), "ml-kem-512"
+    locked = list(pem_files.protected_forms(forms["seed"]).values())
+    others = [pem_files.private_forms("x-wing")["seed"], pem_files.public(name, pem_files.sample(name)[1])]
+    return [
+        *forms.values(),
+        *locked,
+        *others,
+        pem_files.pem(forms["seed"]),
+        pem_files.pem(locked[0]).decode().encode("utf-16"),
+    ]
+
+
+ML_KEM = torchkem.Identity.load(STORED / "ml-kem-768.key")
+UNKNOWN_STANZAS = b"-> grease a b c d\n" + base64.b64encode(bytes(48)) + b"\nAA\n-> X25519 AAAA\n\n"
+TARGETS = {
+    "header": Target(
+        age_header,
+        [saved(1, [RECIPIENT] * 2), saved(1, ML_KEM.recipient), encrypted(b"", lambda _: UNKNOWN_STANZAS)],
+    ),
+    "bech32": Target(
+        age_key,
+        [IDENTITY.secret_text().encode(), f"# a\r\n{ML_KEM.secret_text()}".encode(), b"\x0aml-kem-512" + bytes(64)],
+    ),
+    "index": Target(safetensors_index, [json.dumps(ENTRIES | {"__metadata__": {ESCAPE: ESCAPE}}).encode()]),
+    "tree": Target(state_tree, [tree_seed()]),
+    "dcp-index": Target(dcp_index, [dcp_index_seed()]),
+    "dcp-shard": Target(dcp_shard, [SHARD_TREE]),
+    "key-file": Target(key_file, key_file_seeds()),
+}
+
+FRAGMENTS = [b"", b"\n", b"\r\n", b" ", b"-> ", b"--- ", b"=", b"1", b"\0", b"\x80", b"\x84\xff\xff\xff\xff", b"\x1b"]
+VALUES = [None, True, -1, 0, 1, 2, 2**31, 2**63, 1e400, 0.5, "", "a", "../a", ESCAPE, "\ud800", [], {}, [[]], [0, 0]]
+
+
+def mutate(data, random):
+    """One edit: to a value, if `data` is JSON, or else to its bytes."""
+    with suppress(ValueError, RecursionError):
+        root = [json.loads(data)]
+        places = list(_places(root))
+        (container, key), (other, other_key) = random.choice(places), random.choice(places)
+        value = random.choice([random.choice(VALUES), json.loads(json.dumps(other[other_key]))])
+        action = "replace" if container is root else random.choice(["replace", "replace", "remove", "add"])
+        if action == "replace":
+            container[key] = value
+        elif action == "remove":
+            del container[key]
+        elif isinstance(container, list):
+            container.insert(key, value)
+        else:
+            container[str(value)] = container[key]
+        return json.dumps(root[0]).encode()
+    # Most structure is near the start.
+    start = random.randint(0, random.choice([len(data), min(len(data), 100)]))
+    new, old = random.choice([(random.randbytes(1), 1), (random.choice(FRAGMENTS), random.choice([0, 1, 4, 10**6]))])
+    return data[:start] + new + data[start + old :]
+
+
+def _places(container):
+    for key in container if isinstance(container, dict) else range(len(container)):
+        yield container, key
+        if isinstance(container[key], dict | list):
+            yield from _places(container[key])

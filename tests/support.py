@@ -1,0 +1,100 @@
+"""Helpers that the tests share."""
+
+import functools
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import torchkem
+from torchkem.kem.registry import find
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+ML_KEM = [name for name in torchkem.schemes() if name.startswith("ml-kem")]
+NTRU = [name for name in torchkem.schemes() if name.startswith("ntru")]
+FRODO = [name for name in torchkem.schemes() if "fro" in name]
+
+# A row of these costs a hundred times what it does elsewhere, so they get smaller batches. In tests of what all
+# schemes share, the two cheapest stand for the rest.
+HEAVY = FRODO
+REPRESENTATIVE = [name for name in torchkem.schemes() if name not in HEAVY] + ["frodokem-640-aes", "tensorfro"]
+
+
+def scaled(name, usual, if_heavy):
+    return if_heavy if name in HEAVY else usual
+
+
+def cuda_engines(name):
+    return find(name, "auto").cuda_engines
+
+
+def variants(names):
+    """(kem, device) for each scheme on the CPU and on each CUDA engine."""
+    found = []
+    for name in names:
+        found.append(pytest.param(torchkem.get(name), "cpu", id=f"{name}-cpu"))
+        for engine in cuda_engines(name):
+            kem = torchkem.get(name, engine=engine)
+            found.append(pytest.param(kem, "cuda", id=f"{name}-cuda-{engine}", marks=pytest.mark.cuda))
+    return found
+
+
+def rows(strings, device="cpu"):
+    """uint8 [len(strings), length] from bytes or hex."""
+    strings = [bytes.fromhex(string) if isinstance(string, str) else string for string in strings]
+    return torch.from_numpy(np.array([list(string) for string in strings], dtype=np.uint8)).to(device)
+
+
+def row(string, device="cpu"):
+    return rows([string], device)[0]
+
+
+def as_bytes(tensor):
+    return tensor.cpu().numpy().tobytes()
+
+
+def byte_rows(tensor):
+    return [line.tobytes() for line in tensor.cpu().numpy()]
+
+
+def seeded(label, *shape, device="cpu"):
+    """Bytes that are the same in every run, on every version of torch and NumPy."""
+    data = hashlib.shake_128(repr(label).encode()).digest(int(np.prod(shape)))
+    return torch.from_numpy(np.frombuffer(data, np.uint8).copy()).reshape(shape).to(device)
+
+
+def seeded_ints(label, low, high, *shape):
+    """A NumPy array in [low, high)."""
+    return seeded(label, *shape, 4).numpy().view(np.uint32)[..., 0].astype(np.int64) % (high - low) + low
+
+
+def seeded_keys(kem, *batch, device="cpu", label="keys"):
+    return kem.keygen(coins=seeded(label, *batch, kem.keygen_coin_bytes, device=device))
+
+
+def misaligned(tensor, offset=1, gap=3):
+    """The same [rows, width] values, starting `offset` elements into a buffer, with gaps between the rows."""
+    count, width = tensor.shape
+    buffer = tensor.new_full((offset + count * (width + gap),), 0x55)
+    return buffer[offset:].view(count, width + gap)[:, :width].copy_(tensor)
+
+
+def all_distinct(*secrets):
+    found = [line for tensor in secrets for line in byte_rows(tensor.reshape(-1, tensor.shape[-1]))]
+    return len(set(found)) == len(found)
+
+
+@functools.cache
+def shared_json(path):
+    if not (SHARED / path).exists():
+        pytest.skip(f"../shared/{path} is absent")
+    return json.loads((SHARED / path).read_text())
+
+
+def known_answers(name):
+    return shared_json(f"vectors/{name}.json")["cases"]

@@ -1,0 +1,61 @@
+"""Seeded fuzzing of every parser. fuzz.py runs the same targets for longer, guided by coverage."""
+
+import base64
+import json
+import random
+
+import pytest
+from fuzz_targets import TARGETS, mutate
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from pyasn1.codec.der import decoder
+
+from torchkem import cli
+from torchkem.age import bech32, header
+from torchkem.checkpoint import tree
+from torchkem.dcp import index
+from torchkem.key_files import der
+
+
+def fuzz(name):
+    run, seeds = TARGETS[name]
+
+    @settings(max_examples=150, phases=[Phase.generate], report_multiple_bugs=False)
+    @given(st.sampled_from(seeds), st.lists(st.integers(0, 2**64), min_size=1, max_size=3))
+    def campaign(data, edits):
+        for edit in edits:
+            run(data := mutate(data, random.Random(edit)))
+
+    campaign()
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_only_the_documented_errors_come_out(name):
+    fuzz(name)
+
+
+def unguarded_walk(text, leaf):
+    return tree._Builder(leaf).value(json.loads(text)["tree"], ())
+
+
+def unguarded_items(stored, room):
+    return {name: item if isinstance(item, int) else index._tensor(*item) for name, item in stored.items()}
+
+
+PLANTED_FAULTS = {
+    "header": (header, "decode_base64", lambda text: base64.b64decode(text + "==")),
+    "bech32": (bech32, "_checksum", lambda prefix, groups: 0),
+    "index": (cli, "printable", str),
+    "tree": (tree, "walk", unguarded_walk),
+    "dcp-index": (index, "_items", unguarded_items),
+    "dcp-shard": (tree, "walk", unguarded_walk),
+    "key-file": (der, "decode", lambda data, schema: decoder.decode(bytes(data), asn1Spec=schema())[0]),
+}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_fuzzing_finds_a_check_that_is_taken_out(name, monkeypatch):
+    monkeypatch.setattr(*PLANTED_FAULTS[name])
+    with pytest.raises(Exception) as caught:
+        fuzz(name)
+    assert any(entry.path.name == "fuzz_targets.py" for entry in caught.traceback if not isinstance(entry.path, str))

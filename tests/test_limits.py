@@ -1,0 +1,73 @@
+"""Input past a limit is refused at once, without the memory that it claims. What is at a limit works."""
+
+import hashlib
+import io
+import json
+import sys
+
+import pem_files
+import pytest
+import torch
+from checkpoints import IDENTITY, Trickle, assert_same, loaded, saved
+from past_limits import MIB, claiming
+from support import seeded
+from test_package import python
+
+import torchkem
+from torchkem import CorruptFileError
+from torchkem.age import header, stanzas
+from torchkem.checkpoint import loading, tree
+
+
+def test_refusals_under_a_cap_on_memory(tmp_path):
+    outcomes = json.loads(python("tests/past_limits.py", tmp_path))
+    assert [outcomes.pop(f"planted {kind}")[1] for kind in ("bytes", "tensor")] == ["MemoryError", "RuntimeError"]
+    assert len(outcomes) == 50
+    for name, (words, error, message, cpu_seconds) in outcomes.items():
+        assert error in ("CorruptFileError", "InvalidKeyError"), name
+        assert words in message, name
+        assert cpu_seconds < 3, name  # the promise is one second, and a busy machine gets some room
+
+
+def test_a_pipe_gets_no_memory_until_it_has_sent_a_sixteenth(device, monkeypatch):
+    monkeypatch.setattr(loading, "destination", lambda *_: pytest.fail("a tensor was allocated"))
+    with pytest.raises(CorruptFileError, match="fewer bytes"):
+        torchkem.load(Trickle(claiming(17 * 20 * MIB, held=20 * MIB), MIB), IDENTITY, device=device)
+
+
+def test_what_is_read_ahead_from_a_pipe_is_not_lost(device):
+    window = 16 if device == "cuda" else 4
+    state = {"large": seeded("large", 4099).repeat(window * 20 * 256), "small": torch.ones(3, dtype=torch.uint8)}
+    assert_same(torchkem.load(Trickle(saved(state), 700_001), IDENTITY, device=device), state)
+
+
+def test_the_largest_header_that_save_writes_is_within_the_limit():
+    name = max(torchkem.schemes(), key=lambda name: torchkem.get(name).ciphertext_bytes * name.startswith("frodokem"))
+    most = stanzas.placeholders([torchkem.Identity.generate(name).recipient] * header.MAX_STANZAS)
+    text = header.write(most, lambda _: bytes(32))
+    assert header.read(lambda offset, size: text[offset : offset + size]).stanzas == most
+
+
+def test_keys_with_one_hash():
+    state = {i * sys.hash_info.modulus: None for i in range(tree.MAX_EQUAL_HASHES)} | {1: None}
+    assert_same(loaded(saved(state)), state)
+    with pytest.raises(ValueError, match="256 keys with one hash"):
+        saved(state | {-sys.hash_info.modulus: None})
+
+
+def test_a_name_from_a_file_is_escaped_when_saving_it_again_fails():
+    with pytest.raises(TypeError) as caught:
+        saved({"\x1b[2J": {"a": object()}})
+    assert str(caught.value).isprintable()
+
+
+def test_passphrases_of_the_recommended_cost():
+    der, password, salt = pem_files.private_forms("x-wing")["seed"], b"a", pem_files.SALT
+    for kdf, key in [
+        (pem_files.pbkdf2(600_000, pem_files.prf("sha256")), hashlib.pbkdf2_hmac("sha256", password, salt, 600_000)),
+        (
+            pem_files.scrypt(1 << 17, 8, 1),
+            hashlib.scrypt(password, salt=salt, n=1 << 17, r=8, p=1, maxmem=1 << 28)[:32],
+        ),
+    ]:
+        assert torchkem.load_key(io.BytesIO(pem_files.protected(der, kdf, key)), password).kem.name == "x-wing"

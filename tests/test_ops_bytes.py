@@ -1,0 +1,105 @@
+"""Ops on byte strings, against hashlib and cryptography."""
+
+import hashlib
+import hmac
+
+import pytest
+import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from hypothesis import given
+from hypothesis import strategies as st
+from support import as_bytes, byte_rows, misaligned, seeded
+
+from torchkem import ops
+
+pytestmark = pytest.mark.kernels
+
+SPONGES = {  # rate, suffix, output size
+    "sha3_256": (136, 0x06, 32),
+    "sha3_512": (72, 0x06, 64),
+    "shake_128": (168, 0x1F, 344),
+    "shake_256": (136, 0x1F, 272),
+}
+
+# Each segment's length, and where it starts within a word.
+segments = st.lists(st.tuples(st.integers(0, 300), st.integers(0, 8)), min_size=1, max_size=6)
+
+
+def digests(name, messages):
+    size = [SPONGES[name][2]] if "shake" in name else []
+    return [hashlib.new(name, message).digest(*size) for message in messages]
+
+
+def make_segments(layout, count, device):
+    return [misaligned(seeded(i, count, size, device=device), offset) for i, (size, offset) in enumerate(layout)]
+
+
+@pytest.mark.parametrize("name", SPONGES)
+def test_sponge_pads_at_every_place_in_a_block(device, name):
+    for length in range(2 * SPONGES[name][0] + 2):
+        message = seeded(length, 3, length, device=device)
+        assert byte_rows(ops.sponge([message], *SPONGES[name])) == digests(name, byte_rows(message))
+
+
+@pytest.mark.parametrize("name", SPONGES)
+@given(layout=segments, count=st.integers(1, 40))
+def test_sponge_reads_segments_at_any_alignment(device, name, layout, count):
+    parts = make_segments(layout, count, device)
+    assert byte_rows(ops.sponge(parts, *SPONGES[name])) == digests(name, byte_rows(torch.cat(parts, dim=1)))
+
+
+def test_sha256_and_hmac_pad_at_every_place_in_a_block(device):
+    for length in range(131):
+        key, message = seeded("key", 3, length % 65, device=device), seeded(length, 3, length, device=device)
+        assert byte_rows(ops.sha256(message)) == digests("sha256", byte_rows(message))
+        assert byte_rows(ops.hmac_sha256(key, message)) == [
+            hmac.digest(*pair, "sha256") for pair in zip(byte_rows(key), byte_rows(message), strict=True)
+        ]
+
+
+@pytest.mark.parametrize("unit", [1, 4])
+@given(layout=segments, count=st.integers(1, 40))
+def test_sha256_reads_segments_at_any_alignment(device, unit, layout, count):
+    parts = [misaligned(seeded(size, count, size // unit * unit, device=device), at * unit, 4) for size, at in layout]
+    assert byte_rows(ops.sha256(*parts)) == digests("sha256", byte_rows(torch.cat(parts, dim=1)))
+
+
+def test_an_hmac_key_is_at_most_a_block(device):
+    with pytest.raises(RuntimeError, match="a key's length"):
+        ops.hmac_sha256(*seeded("long", 2, 1, 65, device=device))
+
+
+@given(layout=segments, count=st.integers(1, 40))
+def test_concat(device, layout, count):
+    parts = make_segments(layout, count, device)
+    assert torch.equal(ops.concat(parts), torch.cat(parts, dim=1))
+
+
+@pytest.mark.parametrize("group", [1, 2, 3, 7, 16, 33, 255, 1000])
+def test_an_operand_with_fewer_rows_serves_groups(device, group):
+    few, many = seeded("few", 5, 16, device=device), seeded("many", 5 * group, 32, device=device)
+    assert torch.equal(ops.concat([few, many]), torch.cat([few.repeat_interleave(group, dim=0), many], dim=1))
+
+
+@pytest.mark.parametrize("size", [1, 16, 22, 24, 33, 768, 1088, 1568])
+def test_select_sees_every_bit(device, size):
+    a = seeded("a", 1, size, device=device)
+    flips = torch.zeros(8 * size + 1, size, dtype=torch.uint8)
+    flips[torch.arange(8 * size), torch.arange(8 * size) // 8] = (1 << torch.arange(8 * size) % 8).byte()
+    same, different = seeded("choices", 2, 1, 32, device=device)
+
+    chosen = ops.select_if_equal(a, a ^ flips.to(device), same, different)
+
+    assert torch.equal(chosen, torch.cat([different.expand(8 * size, -1), same]))
+
+
+@pytest.mark.parametrize("first_row", [0, 2**32 - 5, 2**40])
+@pytest.mark.parametrize("size", [1, 64, 3927])
+def test_coins_are_chacha20_of_the_whole_seed_and_the_row_number(device, first_row, size):
+    seed = seeded("seed", 1, 32, device=device)
+
+    coins = ops.coins_from_seed(seed, first_row, 19, size)
+
+    nonces = [bytes(8) + (first_row + i).to_bytes(8, "little") for i in range(19)]
+    ciphers = [Cipher(algorithms.ChaCha20(as_bytes(seed), nonce), None) for nonce in nonces]
+    assert byte_rows(coins) == [cipher.encryptor().update(bytes(size)) for cipher in ciphers]

@@ -1,0 +1,61 @@
+"""Strings of bit fields, against NumPy."""
+
+import hashlib
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from polynomials import assert_polys, polys
+from reference.bits import pack, unpack
+from support import byte_rows, misaligned, seeded, seeded_ints
+
+from torchkem import ops
+
+pytestmark = pytest.mark.kernels
+
+
+@given(count=st.integers(1, 4096), bits=st.integers(1, 16), zero_sum=st.booleans())
+@example(count=1024, bits=16, zero_sum=True)
+@example(count=2049, bits=13, zero_sum=False)
+@example(count=7, bits=1, zero_sum=True)
+def test_unpacking(device, count, bits, zero_sum):
+    data = misaligned(seeded("fields", 35, -(-count * bits // 8), device=device))
+    expected = [unpack(one, bits, count) for one in byte_rows(data)]
+    if zero_sum:
+        expected = [np.append(a, -a.sum() % 2**bits) for a in expected]
+    assert_polys(ops.unpack_bits(data, count, bits, zero_sum), expected)
+
+
+@given(count=st.integers(1, 4096), bits=st.integers(1, 16), offset=st.integers(0, 65535), shift=st.integers(0, 15))
+@example(count=1025, bits=16, offset=0, shift=0)
+@example(count=508, bits=11, offset=65535, shift=3)
+def test_packing_with_rounding(device, count, bits, offset, shift):
+    a, shift = seeded_ints("a", -(2**15), 2**15, 35, count), min(shift, 16 - bits)
+    packed = ops.pack_bits(polys(a, device), count, bits, offset, shift)
+    assert byte_rows(packed) == [pack((one + offset) >> shift, bits) for one in a]
+
+
+@pytest.mark.parametrize("bits", range(1, 17))
+def test_sampling_across_blocks(device, bits):
+    count, seeds = 1472, seeded("seeds", 35, 32, device=device)
+    fields = np.array([unpack(hashlib.shake_128(seed).digest(count * bits // 8), bits) for seed in byte_rows(seeds)])
+    assert_polys(ops.sample_fields(seeds, count, bits, False), fields)
+    if bits % 2 == 0:
+        ones = sum((fields >> i & 1) - (fields >> bits // 2 + i & 1) for i in range(bits // 2))
+        assert_polys(ops.sample_fields(seeds, count, bits, True), ones)
+
+
+@given(count=st.integers(1, 1500), half=st.integers(1, 8), shake=st.sampled_from([128, 256]), skip=st.integers(0, 700))
+@example(count=653, half=3, shake=256, skip=490)
+@example(count=64, half=8, shake=256, skip=135)
+@example(count=1, half=1, shake=128, skip=168)
+@example(count=65, half=7, shake=128, skip=0)
+def test_sampling_any_count_from_any_byte_of_either_shake(device, count, half, shake, skip):
+    bits, seeds = 2 * half, seeded("seeds", 35, 32, device=device)
+    streams = [hashlib.new(f"shake_{shake}", seed).digest(skip + 2 * count)[skip:] for seed in byte_rows(seeds)]
+    ones = np.array([unpack(stream, 1, count * bits) for stream in streams]).reshape(-1, count, 2, half).sum(axis=-1)
+
+    assert_polys(ops.sample_fields(seeds, count, bits, True, shake, skip), ones[..., 0] - ones[..., 1])
+    fields = [unpack(stream, bits - 1, count) for stream in streams]
+    assert_polys(ops.sample_fields(seeds, count, bits - 1, False, shake, skip), fields)

@@ -1,0 +1,103 @@
+"""ML-KEM's stages against the plain reference, with the operands that come closest to overflow."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from reference import ml_kem
+from reference.bits import pack
+from support import byte_rows, rows, seeded, seeded_ints
+
+from torchkem import ops
+
+pytestmark = pytest.mark.kernels
+Q = ml_kem.Q
+every_rank = pytest.mark.parametrize("k", [2, 3, 4])
+
+
+def tensor(arrays, dtype, device):
+    return torch.tensor(np.array(arrays), dtype=dtype, device=device).flatten(1)
+
+
+def extremes(label, low, high, *shape):
+    """All low, all high, alternating in runs of each length that an NTT layer pairs up, and random."""
+    index = np.broadcast_to(np.arange(256), shape)
+    patterns = [0 * index, 0 * index + 1, index & 1, index >> 1 & 1, index >> 4 & 1, index >> 7]
+    return [np.where(pattern, high, low) for pattern in patterns] + [seeded_ints(label, low, high + 1, *shape)]
+
+
+@every_rank
+@pytest.mark.parametrize("bound", [Q, 4096, 500])  # 500 takes about 19 blocks, which q never does
+def test_uniform_sampler_reads_as_many_blocks_as_it_needs(device, k, bound):
+    rho = seeded("rho", 17, 32, device=device)
+    expected = [ml_kem.matrix(one, k, bound) for one in byte_rows(rho)]
+    assert torch.equal(ops.sample_uniform(rho, k, bound), tensor(expected, torch.int16, device))
+
+
+@pytest.mark.parametrize(("eta", "first", "count"), [(2, 0, 1), (2, 3, 4), (3, 0, 4), (3, 249, 7)])
+def test_noise_sampler(device, eta, first, count):
+    seed = seeded("seed", 37, 32, device=device)
+    expected = [ml_kem.noise(one, eta, range(first, first + count)) for one in byte_rows(seed)]
+    assert torch.equal(ops.sample_cbd(seed, eta, first, count), tensor(expected, torch.int8, device))
+
+
+@every_rank
+def test_key_product_with_extreme_operands(device, k):
+    cases = list(itertools.product(extremes("a", 0, 4095, k, k, 256), *2 * [extremes("noise", -128, 127, k, 256)]))
+    a, s, e = zip(*cases, strict=True)
+
+    results = ops.ntt_key_product(
+        tensor(a, torch.int16, device), tensor(s, torch.int8, device), tensor(e, torch.int8, device)
+    )
+
+    assert list(zip(*map(byte_rows, results), strict=True)) == [ml_kem.key_product(*case) for case in cases]
+
+
+def check_encrypt_product(cases, device):
+    a, t_hat, y, e, m = zip(*cases, strict=True)
+    y, e = tensor(y, torch.int8, device), tensor(e, torch.int8, device)
+    results = ops.ntt_encrypt_product(tensor(a, torch.int16, device), rows(t_hat, device), y, e, rows(m, device))
+    assert byte_rows(results) == [ml_kem.encrypt_product(*case) for case in cases]
+
+
+@every_rank
+def test_encrypt_product_with_extreme_operands(device, k):
+    operands = itertools.product(
+        extremes("a", 0, 4095, k, k, 256), extremes("y", -128, 127, k, 256), extremes("e", -128, 127, k + 1, 256)
+    )
+    check_encrypt_product([(a, pack(a[0], 12), y, e, b"\xff\x0f" * 16) for a, y, e in operands], device)
+
+
+@every_rank
+def test_compression_of_every_value(device, k):
+    # With y = (1, 0, ...), u and v are the first entries of a and t.
+    y, e = np.zeros((k, 256), np.int64), np.zeros((k + 1, 256), np.int64)
+    y[0, 0] = 1
+    values = ml_kem.ntt(np.arange(14 * 256).reshape(14, 256) % Q)
+    cases = [(np.broadcast_to(one, (k, k, 256)), pack(one, 12) * k, y, e, bytes(32)) for one in values]
+    check_encrypt_product(cases, device)
+
+
+def check_decrypt_product(cases, device):
+    s_hat, c = zip(*cases, strict=True)
+    results = ops.ntt_decrypt_product(rows(s_hat, device), rows(c, device))
+    assert byte_rows(results) == [ml_kem.decrypt_product(*case) for case in cases]
+
+
+@every_rank
+def test_decrypt_product_with_extreme_operands(device, k):
+    du, dv = ml_kem.BITS[k]
+    operands = itertools.product(
+        extremes("s", 0, 4095, k, 256), extremes("u", 0, 2**du - 1, k, 256), extremes("v", 0, 2**dv - 1, 256)
+    )
+    check_decrypt_product([(pack(s, 12), pack(u, du) + pack(v, dv)) for s, u, v in operands], device)
+
+
+@every_rank
+def test_message_bit_of_every_value(device, k):
+    # With u = (a constant, 0, ...) and v = 0, the message is the first entry of s times minus that constant.
+    du, dv = ml_kem.BITS[k]
+    c = pack([1] + [0] * (256 * k - 1), du) + bytes(32 * dv)
+    values = ml_kem.ntt(np.arange(14 * 256).reshape(14, 256) % Q)
+    check_decrypt_product([(pack(one, 12) * k, c) for one in values], device)

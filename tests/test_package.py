@@ -1,0 +1,107 @@
+"""What a new user runs first."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, cuda_engines
+
+import torchkem
+
+WATCHED_IMPORT = """
+import sys, torch
+sys.addaudithook(lambda event, _: event.startswith("socket.") and sys.exit(event))
+import torchkem
+torchkem.get("ml-kem-768").keygen()
+assert not torch.cuda.is_initialized()
+print("quiet")
+"""
+
+
+def python(*arguments):
+    run = subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+def test_importing_touches_no_network_and_no_gpu():
+    assert python("-c", WATCHED_IMPORT) == "quiet\n"
+
+
+def test_info_prints_the_build_and_the_devices():
+    lines = dict(re.findall(r"(?m)^(.+?)  +(.+)$", python("-m", "torchkem", "info")))
+    assert lines["torchkem"] == torchkem.__version__
+    assert lines["cpu"].startswith(torchkem.ops.CPU_LEVEL)
+    assert {"compiler", "CUDA kernels"} <= lines.keys()
+    assert {"cuda", "cuda:0"} & lines.keys()
+
+
+def test_the_demo_prints_device_engine_and_rate(device):
+    output = python("examples/batched_key_exchange.py", "--device", device, "--batch", 64)
+    engines = ("ntt", "tensor_core") if device == "cuda" else ("auto", "auto")
+    assert re.findall(r"(?m)^(\S+) on (\w+).*, engine (\w+)", output) == [
+        ("ml-kem-768", device, engines[0]),
+        ("ntru-hps-2048-509", device, engines[1]),
+    ]
+    assert output.count("per second") == 6
+
+
+def test_training_resumes_from_an_encrypted_checkpoint_with_the_same_loss(device):
+    straight, resumed = re.findall(r"loss (\S+)", python("examples/encrypted_checkpoint.py", "--device", device))
+    assert straight == resumed
+
+
+def test_the_server_answers_every_client_but_the_one_that_sends_junk(device):
+    output = python("examples/inference_server.py", "--device", device, "--clients", 9)
+    assert "9 clients got their scores, and a junk request got 0 bytes" in output
+
+
+def test_the_gateway_agrees_with_its_sensors_after_each_refresh(device):
+    output = python("examples/iot_gateway.py", "--device", device, "--sensors", 33, "--uses", 3, "--refreshes", 2)
+    assert re.findall(r"keys (\d): 3 session keys each for 33 sensors", output) == ["0", "1"]
+
+
+def test_the_benchmark_writes_what_it_prints(tmp_path):
+    output = python("-m", "benchmarks", "cpu", "--scheme", "ml-kem-768", "--json", tmp_path / "results.json")
+    results = json.loads((tmp_path / "results.json").read_text())["results"]
+    assert [result["case"] for result in results] == [f"ml-kem-768 {call}" for call in ("keygen", "encaps", "decaps")]
+    assert all(result["value"] > 0 and result["case"] in output for result in results)
+
+
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text())
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
+def test_the_table_of_schemes_is_true():
+    page = (ROOT / "docs/schemes.md").read_text()
+    products = re.findall(r"`(\w+)`", re.search(r'"products" stands for (.*)', page)[1])
+    table = re.findall(
+        r"(?m)^\| `(\S+)` \| (\w+) \| (?:category [135]|.+ bits|as )[^|]*\|" + 4 * r" (\d+) \|" + r" (.+) \|$", page
+    )
+    fields = ["name", "status", "public_key_bytes", "secret_key_bytes", "ciphertext_bytes", "shared_secret_bytes"]
+
+    assert f"these {len(table)} names" in page
+    for (*facts, engines), name in zip(table, torchkem.schemes(), strict=True):
+        assert facts == [str(getattr(torchkem.get(name), field)) for field in fields]
+        assert set(re.findall(r"\w+", engines.replace("products", " ".join(products)))) == set(cuda_engines(name))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_in_the_docs_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

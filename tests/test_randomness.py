@@ -1,0 +1,179 @@
+"""No transformation of a program may repeat a secret. Each test would see one repeated."""
+
+import gc
+import multiprocessing
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import REPRESENTATIVE, all_distinct, as_bytes
+
+import torchkem
+from torchkem import ops
+from torchkem.kem import batching
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+SCHEMES = REPRESENTATIVE
+KEM = torchkem.get("ml-kem-512")
+
+
+class TwoDraws(torch.nn.Module):
+    """Pairs of identical calls on constants, which an optimiser would like to merge and to fold."""
+
+    def __init__(self, device):
+        super().__init__()
+        self.encapsulate = KEM.encapsulator(KEM.keygen(device=device).public_key)
+
+    def forward(self, x):
+        secrets = [self.encapsulate(x.shape[0]).shared_secret for _ in range(2)]
+        keys = [KEM.keygen(2, device=x.device).secret_key[:, -32:] for _ in range(2)]
+        return torch.cat(secrets + keys)
+
+
+def test_every_row_and_slice_gets_its_own_coins(kem, device, monkeypatch):
+    monkeypatch.setattr(batching, "slice_rows", lambda *_: 7)
+    public_key, secret_key = kem.keygen((3, 10), device=device)
+    expanded = public_key[0, 0].expand(30, -1)
+
+    secrets = [kem.encaps(expanded), kem.encaps(public_key[0], (3, 10)), kem.encapsulator(public_key[0, 0])(30)]
+
+    assert all_distinct(public_key)
+    assert all_distinct(secret_key[..., -32:], *(result.shared_secret for result in secrets))
+
+
+def test_torch_generators_are_neither_used_nor_advanced(device):
+    state = torch.cuda.get_rng_state if device == "cuda" else torch.get_rng_state
+    secrets = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        before = state()
+        secrets.append(KEM.keygen(4, device=device).secret_key)
+        assert torch.equal(before, state())
+    assert all_distinct(*secrets)
+
+
+def test_queued_draws_differ_in_every_byte(device):
+    seeds = torch.cat([ops.entropy(torch.empty(0, device=device)) for _ in range(200)])
+    assert all_distinct(seeds)
+    assert all(len(column.unique()) > 64 for column in seeds.T)
+
+
+def draw_secret_key(_):
+    return as_bytes(KEM.keygen().secret_key)
+
+
+def test_forked_processes_draw_their_own():
+    before = draw_secret_key(None)
+    with multiprocessing.get_context("fork").Pool(2, torch.set_num_threads, (1,), maxtasksperchild=1) as pool:
+        children = pool.map(draw_secret_key, range(4), chunksize=1)
+    assert len({before, *children, draw_secret_key(None)}) == 6
+
+
+def test_a_failing_source_is_an_error(tmp_path):
+    (tmp_path / "fail.c").write_text("#include <errno.h>\nint getentropy(void* p, long n) { errno = EIO; return -1; }")
+    subprocess.run(["c++", "-xc", "-shared", "-fPIC", "fail.c", "-o", "fail.so"], cwd=tmp_path, check=True)
+    program = "import torchkem; torchkem.get('ml-kem-512').keygen()"
+
+    run = subprocess.run(["env", f"LD_PRELOAD={tmp_path}/fail.so", sys.executable, "-c", program], capture_output=True)
+
+    assert b"the operating system gave no randomness" in run.stderr
+
+
+@pytest.mark.parametrize("freezing", [False, True])
+def test_compile_neither_merges_nor_freezes_draws(device, freezing):
+    torch._dynamo.reset()
+    with torch._inductor.config.patch(freezing=freezing, force_disable_caches=True), torch.no_grad():
+        compiled = torch.compile(TwoDraws(device).eval(), fullgraph=True)
+        assert all_distinct(*(compiled(torch.empty(3, device=device)) for _ in range(3)))
+
+
+def test_the_draw_is_tagged_for_the_passes_that_do_not_look_at_effects():
+    assert torch.Tag.nondeterministic_seeded in torch.ops.torchkem.entropy.default.tags
+
+
+def test_a_scheme_can_be_looked_up_inside_compiled_code():
+    # In a new process, where nothing has been looked up before.
+    call = "torch.compile(lambda: torchkem.get('ml-kem-512').keygen(), backend='eager', fullgraph=True)()"
+    assert subprocess.run([sys.executable, "-c", f"import torch, torchkem; {call}"]).returncode == 0
+
+
+def test_compile_keeps_both_draws_when_training(device):
+    # Only a graph with a backward pass goes through the partitioner, which merges equal calls.
+    draws = TwoDraws(device)
+    compiled = torch.compile(lambda x: (x.sin(), draws(x)), backend="aot_eager", fullgraph=True)
+    assert all_distinct(*(compiled(torch.ones(3, device=device, requires_grad=True))[1] for _ in range(2)))
+
+
+def test_one_compiled_graph_serves_every_batch_size(device):
+    public_key, secret_key = KEM.keygen(device=device)
+    decapsulate = KEM.decapsulator(secret_key)
+
+    @torch.compile(backend="aot_eager", fullgraph=True, dynamic=True)
+    def exchange(x):
+        ciphertext, shared_secret = KEM.encaps(public_key, x.shape[0])
+        return shared_secret, decapsulate(ciphertext), KEM.decaps(secret_key, ciphertext)
+
+    torch._dynamo.reset()
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        results = [exchange(torch.empty(rows)) for rows in (*range(2, 14), 1100)]
+    assert all(torch.equal(sent, first) and torch.equal(sent, second) for sent, first, second in results)
+    assert all_distinct(*(result[0] for result in results))
+
+
+def test_export_draws_on_every_call(device):
+    example = (torch.empty(3, device=device),)
+    program = torch.export.export(TwoDraws(device), example, dynamic_shapes=[{0: torch.export.Dim("rows")}])
+    for module in (program.module(), program.run_decompositions().module()):
+        assert all_distinct(*(module(torch.empty(rows, device=device)) for rows in (3, 3, 20)))
+
+
+def test_jit_neither_merges_nor_freezes_draws(device):
+    x = torch.empty(3, device=device)
+    traced = torch.jit.trace(TwoDraws(device).eval(), x, check_trace=False)
+    for module in (traced, torch.jit.freeze(traced)):
+        assert all_distinct(*(module(x) for _ in range(4)))  # later calls run the optimised graph
+
+
+@pytest.mark.parametrize("randomness", ["error", "same", "different"])
+def test_vmap_is_refused(device, randomness):
+    public_key, _ = KEM.keygen(3, device=device)
+    for draw in (KEM.encaps, lambda _: KEM.encaps(public_key[0]), lambda _: KEM.keygen(device=device)):
+        with pytest.raises(RuntimeError, match="under vmap"):
+            torch.vmap(draw, randomness=randomness)(public_key)
+
+
+@pytest.mark.cuda
+def test_every_replay_of_a_cuda_graph_draws_again():
+    draws, x = TwoDraws("cuda"), torch.empty(3, device="cuda")
+    draws(x)
+    secrets = []
+    for _ in range(3):  # later graphs reuse the pinned buffers of earlier ones
+        graphs = [torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()]
+        outputs = []
+        for graph in graphs:
+            with torch.cuda.graph(graph):
+                outputs.append(draws(x))
+        torch.cuda._sleep(20_000_000)  # so that the replays queue up
+        for _ in range(10):
+            for graph, output in zip(graphs, outputs, strict=True):
+                graph.replay()
+                secrets.append(output.clone())
+        torch.cuda.synchronize()
+        del graphs, graph
+        gc.collect()
+    assert all_distinct(*secrets)
+
+
+@pytest.mark.cuda
+def test_compile_with_cuda_graphs_draws_again():
+    torch._dynamo.reset()
+    compiled = torch.compile(TwoDraws("cuda"), mode="reduce-overhead", fullgraph=True)
+    assert all_distinct(*(compiled(torch.empty(3, device="cuda")).clone() for _ in range(6)))
+
+
+@pytest.mark.cuda
+def test_a_key_check_cannot_be_captured():
+    public_key, _ = KEM.keygen(device="cuda")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(RuntimeError, match="check_keys=False"):
+        KEM.encaps(public_key)
