@@ -19,6 +19,17 @@ assert not torch.cuda.is_initialized()
 print("quiet")
 """
 
+FIRST_CALLS = """
+import sys, torch, torchkem
+ones = torch.ones(2, 2, dtype=torch.uint8)
+torchkem.matmul(ones, ones, 7), torchkem.convolve(ones, ones, 7, ring="cyclic")
+identity, suite = torchkem.Identity.generate(), torchkem.hpke.Suite("ml-kem-768")
+torchkem.unseal(torchkem.seal(ones, identity.recipient), identity)
+public_key, secret_key = suite.kem.keygen()
+suite.open(secret_key, suite.seal(public_key, ones))
+print(sorted({"sympy", "torch._dynamo"} & sys.modules.keys()))
+"""
+
 
 def python(*arguments):
     run = subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
@@ -28,6 +39,10 @@ def python(*arguments):
 
 def test_importing_touches_no_network_and_no_gpu():
     assert python("-c", WATCHED_IMPORT) == "quiet\n"
+
+
+def test_a_first_call_does_not_import_the_compiler():
+    assert python("-c", FIRST_CALLS) == "[]\n"
 
 
 def test_info_prints_the_build_and_the_devices():

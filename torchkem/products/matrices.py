@@ -34,7 +34,8 @@ def matmul(a: Tensor, b: Tensor, q: int, *, engine: str = "auto", b_bound: int |
 
 
 def _empty_product(a: Tensor, b: Tensor, *_: object) -> Tensor:
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    # torch.broadcast_shapes would import sympy, which takes a third of a second.
+    batch = torch.broadcast_tensors(a[..., :0, :0], b[..., :0, :0])[0].shape[:-2]
     return a.new_empty((*batch, a.shape[-2], b.shape[-1]), dtype=torch.int32)
 
 
