@@ -27,6 +27,7 @@ def pytest_runtest_makereport(item):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
     if not (torch.cuda.is_available() and torchkem.ops.HAS_CUDA):
         for item in items:
             if item.get_closest_marker("cuda"):

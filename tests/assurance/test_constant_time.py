@@ -83,6 +83,7 @@ def check_under_valgrind(trees, schemes, folder):
         assert all(found["secret result"] for label, found in findings.items() if label not in faulty), build
 
 
+@pytest.mark.early
 def test_no_secret_decides_a_branch_or_an_address(tmp_path):
     check_under_valgrind([Path(torchkem.__file__).parent.parent], REPRESENTATIVE, tmp_path)
 

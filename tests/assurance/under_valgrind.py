@@ -5,6 +5,7 @@ schemes. It prints what it finds in each build, as JSON.
 """
 
 import ctypes
+import gc
 import json
 import multiprocessing
 import os
@@ -15,6 +16,7 @@ marks.mark.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bool]
 marks.is_secret.argtypes, marks.is_secret.restype = [ctypes.c_void_p], ctypes.c_bool
 marks.divide.argtypes, marks.divide.restype = [ctypes.c_void_p], None
 marks.pause_reports()
+gc.disable()  # under valgrind, its passes over what torch imports are slow
 
 import torch  # noqa: E402 (it takes a minute here, so every build is forked from this one import)
 
