@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from reference import nist
 
 import torchkem
 from torchkem.kem.registry import find
@@ -75,6 +76,30 @@ def seeded_ints(label, low, high, *shape):
 
 def seeded_keys(kem, *batch, device="cpu", label="keys"):
     return kem.keygen(coins=seeded(label, *batch, kem.keygen_coin_bytes, device=device))
+
+
+def decaps(kem, device, secret_keys, ciphertexts):
+    return byte_rows(kem.decaps(rows(secret_keys, device), rows(ciphertexts, device)))
+
+
+def exchange(kem, device):
+    """An honest secret key, ciphertext and shared secret."""
+    public_key, secret_key = seeded_keys(kem, device=device)
+    return map(as_bytes, (secret_key, *kem.encaps(public_key, coins=seeded("coins", 32, device=device))))
+
+
+def first_nist_record(kem, device, keygen_draws):
+    """SHA-256 of the first record of a known-answer file. Keygen draws its coins in pieces of these sizes."""
+    seed = nist.Generator(bytes(range(48))).draw(48)
+    generator = nist.Generator(seed)
+
+    pk, sk = kem.keygen(coins=row(b"".join(map(generator.draw, keygen_draws)), device))
+    ct, ss = kem.encaps(pk, coins=row(generator.draw(kem.encaps_coin_bytes), device))
+    assert torch.equal(kem.decaps(sk, ct), ss)
+
+    fields = {"seed": seed, "pk": as_bytes(pk), "sk": as_bytes(sk), "ct": as_bytes(ct), "ss": as_bytes(ss)}
+    record = "count = 0\n" + "".join(f"{name} = {value.hex().upper()}\n" for name, value in fields.items())
+    return hashlib.sha256(record.encode()).hexdigest()
 
 
 def misaligned(tensor, offset=1, gap=3):

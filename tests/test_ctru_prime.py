@@ -8,7 +8,7 @@ from polynomials import assert_polys, polys
 from reference import ctru_prime
 from reference.bits import pack, unpack
 from reference.ctru_prime import PARAMETERS
-from support import as_bytes, byte_rows, known_answers, row, rows, seeded, seeded_ints, seeded_keys
+from support import as_bytes, byte_rows, decaps, known_answers, row, rows, seeded, seeded_ints, seeded_keys
 
 pytestmark = pytest.mark.kernels
 SCHEMES = list(PARAMETERS)
@@ -35,10 +35,6 @@ DESIGNERS_CASES = {
     ),
 }
 COINS = bytes(range(32))
-
-
-def decaps(kem, device, secret_keys, ciphertexts):
-    return byte_rows(kem.decaps(rows(secret_keys, device), rows(ciphertexts, device)))
 
 
 def encaps(kem, device, public_keys):

@@ -1,12 +1,10 @@
 """FrodoKEM's own promises, and the places where an implementation goes wrong."""
 
-import hashlib
-
 import numpy as np
 import pytest
 import torch
-from reference import frodo, nist
-from support import FRODO, as_bytes, byte_rows, cuda_engines, row, rows, seeded, seeded_keys
+from reference import frodo
+from support import FRODO, as_bytes, byte_rows, cuda_engines, first_nist_record, row, rows, seeded, seeded_keys
 
 import torchkem
 from torchkem import ops
@@ -40,16 +38,7 @@ def flipped(data, bit):
 
 @pytest.mark.kernels
 def test_first_nist_record(kem, device):
-    seed = nist.Generator(bytes(range(48))).draw(48)
-    generator = nist.Generator(seed)
-
-    pk, sk = kem.keygen(coins=row(generator.draw(kem.keygen_coin_bytes), device))
-    ct, ss = kem.encaps(pk, coins=row(generator.draw(kem.encaps_coin_bytes), device))
-
-    fields = {"seed": seed, "pk": as_bytes(pk), "sk": as_bytes(sk), "ct": as_bytes(ct), "ss": as_bytes(ss)}
-    record = "count = 0\n" + "".join(f"{name} = {value.hex().upper()}\n" for name, value in fields.items())
-    assert hashlib.sha256(record.encode()).hexdigest() == FIRST_RECORDS[kem.name]
-    assert torch.equal(kem.decaps(sk, ct), ss)
+    assert first_nist_record(kem, device, [kem.keygen_coin_bytes]) == FIRST_RECORDS[kem.name]
 
 
 def test_a_key_per_row_a_key_per_group_and_a_kept_matrix_agree(kem, device):

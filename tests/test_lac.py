@@ -1,13 +1,12 @@
 """The mistakes in LAC that a round trip does not show."""
 
 import functools
-import hashlib
 
 import numpy as np
 import pytest
-from reference import lac, nist
+from reference import lac
 from reference.bits import pack, unpack
-from support import as_bytes, byte_rows, row, rows, seeded, seeded_ints, seeded_keys
+from support import as_bytes, byte_rows, decaps, first_nist_record, row, rows, seeded, seeded_ints, seeded_keys
 
 pytestmark = pytest.mark.kernels
 SCHEMES = list(lac.PARAMETERS)
@@ -27,10 +26,6 @@ def encaps(kem, device, public_key, messages):
     return map(byte_rows, kem.encaps(row(public_key, device), coins=rows(messages, device)))
 
 
-def decaps(kem, device, secret_keys, ciphertexts):
-    return byte_rows(kem.decaps(rows(secret_keys, device), rows(ciphertexts, device)))
-
-
 def messages_for(name, count):
     return byte_rows(seeded("messages", count, lac.PARAMETERS[name].L))
 
@@ -44,15 +39,7 @@ def exchange(name):
 
 def test_first_nist_record(kem, device):
     # It fixes the order of positions, of nibbles, and of a codeword's bits in the code and in c2.
-    seed = nist.Generator(bytes(range(48))).draw(48)
-    generator = nist.Generator(seed)
-
-    pk, sk = kem.keygen(coins=row(generator.draw(32), device))
-    ct, ss = kem.encaps(pk, coins=row(generator.draw(kem.encaps_coin_bytes), device))
-
-    fields = {"seed": seed, "pk": as_bytes(pk), "sk": as_bytes(sk), "ct": as_bytes(ct), "ss": as_bytes(ss)}
-    record = "count = 0\n" + "".join(f"{name} = {value.hex().upper()}\n" for name, value in fields.items())
-    assert hashlib.sha256(record.encode()).hexdigest() == FIRST_RECORDS[kem.name]
+    assert first_nist_record(kem, device, [32]) == FIRST_RECORDS[kem.name]
 
 
 def test_a_noisy_key_decapsulates_whenever_at_most_t_bits_are_wrong(kem, device):

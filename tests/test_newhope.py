@@ -5,9 +5,9 @@ import hashlib
 import numpy as np
 import pytest
 import torch
-from reference import newhope, nist
+from reference import newhope
 from reference.bits import pack, unpack
-from support import as_bytes, byte_rows, row, rows, seeded, seeded_keys, variants
+from support import as_bytes, byte_rows, decaps, exchange, first_nist_record, row, seeded, seeded_keys, variants
 
 pytestmark = pytest.mark.kernels
 SCHEMES = list(newhope.PARAMETERS)
@@ -35,16 +35,6 @@ SECOND_SQUEEZE = {
 }
 
 
-def decaps(kem, device, secret_keys, ciphertexts):
-    return byte_rows(kem.decaps(rows(secret_keys, device), rows(ciphertexts, device)))
-
-
-def exchange(kem, device):
-    """An honest secret key, ciphertext and shared secret."""
-    public_key, secret_key = seeded_keys(kem, device=device)
-    return map(as_bytes, (secret_key, *kem.encaps(public_key, coins=seeded("coins", 32, device=device))))
-
-
 def unreduced(kem, data):
     """The same bytes, with q added to each field of the polynomial at their start that has room for it."""
     n = newhope.PARAMETERS[kem.name]
@@ -56,15 +46,7 @@ def unreduced(kem, data):
 
 def test_first_nist_record(kem, device):
     # It fixes the transforms' order and roots, and the place of every domain, nonce and block byte.
-    seed = nist.Generator(bytes(range(48))).draw(48)
-    generator = nist.Generator(seed)
-
-    pk, sk = kem.keygen(coins=row(b"".join(generator.draw(32) for _ in range(kem.keygen_coin_bytes // 32)), device))
-    ct, ss = kem.encaps(pk, coins=row(generator.draw(32), device))
-
-    fields = {"seed": seed, "pk": as_bytes(pk), "sk": as_bytes(sk), "ct": as_bytes(ct), "ss": as_bytes(ss)}
-    record = "count = 0\n" + "".join(f"{name} = {value.hex().upper()}\n" for name, value in fields.items())
-    assert hashlib.sha256(record.encode()).hexdigest() == FIRST_RECORDS[kem.name]
+    assert first_nist_record(kem, device, [32] * (kem.keygen_coin_bytes // 32)) == FIRST_RECORDS[kem.name]
 
 
 def test_a_second_squeeze_in_one_row_of_a_batch(kem, device):

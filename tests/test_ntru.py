@@ -1,11 +1,9 @@
 """The mistakes in NTRU that a round trip does not show."""
 
-import hashlib
-
 import numpy as np
 import pytest
-from reference import nist, ntru
-from support import NTRU, as_bytes, byte_rows, row, rows, seeded, seeded_keys
+from reference import ntru
+from support import NTRU, as_bytes, byte_rows, first_nist_record, row, rows, seeded, seeded_keys
 
 pytestmark = pytest.mark.kernels
 SCHEMES = NTRU
@@ -42,16 +40,7 @@ class Exchange:
 
 
 def test_first_nist_record(kem, device):
-    seed = nist.Generator(bytes(range(48))).draw(48)
-    generator = nist.Generator(seed)
-    keygen_coins = generator.draw(kem.keygen_coin_bytes - 32) + generator.draw(32)
-
-    pk, sk = kem.keygen(coins=row(keygen_coins, device))
-    ct, ss = kem.encaps(pk, coins=row(generator.draw(kem.encaps_coin_bytes), device))
-
-    fields = {"seed": seed, "pk": as_bytes(pk), "sk": as_bytes(sk), "ct": as_bytes(ct), "ss": as_bytes(ss)}
-    record = "count = 0\n" + "".join(f"{name} = {value.hex().upper()}\n" for name, value in fields.items())
-    assert hashlib.sha256(record.encode()).hexdigest() == FIRST_RECORDS[kem.name]
+    assert first_nist_record(kem, device, [kem.keygen_coin_bytes - 32, 32]) == FIRST_RECORDS[kem.name]
 
 
 def test_a_flip_in_any_ciphertext_byte_changes_the_secret(kem, device):

@@ -1,12 +1,21 @@
 """The mistakes in Saber that a round trip does not show."""
 
-import hashlib
-
 import numpy as np
 import pytest
-from reference import nist, saber
+from reference import saber
 from reference.bits import pack
-from support import as_bytes, byte_rows, row, rows, seeded, seeded_ints, seeded_keys
+from support import (
+    as_bytes,
+    byte_rows,
+    decaps,
+    exchange,
+    first_nist_record,
+    row,
+    rows,
+    seeded,
+    seeded_ints,
+    seeded_keys,
+)
 
 pytestmark = pytest.mark.kernels
 SCHEMES = list(saber.PARAMETERS)
@@ -19,27 +28,9 @@ FIRST_RECORDS = {
 }
 
 
-def decaps(kem, device, secret_keys, ciphertexts):
-    return byte_rows(kem.decaps(rows(secret_keys, device), rows(ciphertexts, device)))
-
-
-def exchange(kem, device):
-    """An honest secret key, ciphertext and shared secret."""
-    public_key, secret_key = seeded_keys(kem, device=device)
-    return map(as_bytes, (secret_key, *kem.encaps(public_key, coins=seeded("coins", 32, device=device))))
-
-
 def test_first_nist_record(kem, device):
     # It fixes which side takes the transpose, which coins are hashed, and each rounding constant.
-    seed = nist.Generator(bytes(range(48))).draw(48)
-    generator = nist.Generator(seed)
-
-    pk, sk = kem.keygen(coins=row(b"".join(generator.draw(32) for _ in range(3)), device))
-    ct, ss = kem.encaps(pk, coins=row(generator.draw(32), device))
-
-    fields = {"seed": seed, "pk": as_bytes(pk), "sk": as_bytes(sk), "ct": as_bytes(ct), "ss": as_bytes(ss)}
-    record = "count = 0\n" + "".join(f"{name} = {value.hex().upper()}\n" for name, value in fields.items())
-    assert hashlib.sha256(record.encode()).hexdigest() == FIRST_RECORDS[kem.name]
+    assert first_nist_record(kem, device, [32, 32, 32]) == FIRST_RECORDS[kem.name]
 
 
 def test_a_flip_in_any_ciphertext_byte_is_rejected(kem, device):
