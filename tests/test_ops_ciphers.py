@@ -40,6 +40,14 @@ def test_x25519_at_the_edges_of_the_field(device):
     ]
 
 
+def test_the_comb_matches_cryptography_with_every_bit_alone_and_every_bit_missing(device):
+    numbers = [0, *(1 << bit for bit in range(256))]
+    scalars = [(number ^ flip).to_bytes(32, "little") for number in numbers for flip in (0, 2**256 - 1)]
+    scalars += byte_rows(seeded("comb", 131, 32))
+    expected = [X25519PrivateKey.from_private_bytes(scalar).public_key().public_bytes_raw() for scalar in scalars]
+    assert byte_rows(ops.x25519_base(misaligned(rows(scalars, device)))) == expected
+
+
 def test_x25519_iterated_as_in_rfc_7748(device):
     scalar = point = rows([x_wing.NINE], device)
     for _ in range(1000):
@@ -82,7 +90,7 @@ def test_every_short_length(device):
 
 def test_every_pair_of_alignments(device):
     for offsets in itertools.product(range(16), repeat=2):
-        check_both_ways(as_bytes(seeded("aligned", 2200)), [2200], offsets, device)
+        check_both_ways(as_bytes(seeded("aligned", 4300)), [4300], offsets, device)
 
 
 @given(

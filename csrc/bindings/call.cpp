@@ -1,5 +1,8 @@
 #include "bindings/call.h"
 
+#include <stdexcept>
+#include <string>
+
 namespace torchkem::bindings {
 namespace {
 
@@ -39,6 +42,16 @@ void Call::expect_device(const Tensor& tensor) const {
                   "torchkem: expected every tensor on one device");
 }
 
+Tensor Call::allocate(int64_t rows, int64_t width, ScalarType dtype, int64_t element_bytes) const {
+  try {
+    return torch::stable::new_empty(first_, {rows, width}, dtype);
+  } catch (const std::runtime_error&) {
+    std::string device = first_.is_cuda() ? "cuda:" + std::to_string(first_.get_device_index()) : "cpu";
+    throw std::runtime_error("torchkem: cannot allocate " + std::to_string(rows * width * element_bytes) +
+                             " bytes on " + device);
+  }
+}
+
 Tensor Call::readable(const Tensor& tensor, ScalarType dtype, int64_t width, int alignment) {
   expect_device(tensor);
   STD_TORCH_CHECK(tensor.scalar_type() == dtype, "torchkem: expected ", dtype, ", got ", tensor.scalar_type());
@@ -50,7 +63,7 @@ Tensor Call::readable(const Tensor& tensor, ScalarType dtype, int64_t width, int
   uintptr_t starts = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
   if (count > 1) starts |= tensor.stride(0) * tensor.element_size();
   if (starts % alignment == 0 && (tensor.stride(1) == 1 || width <= 1)) return tensor;
-  Tensor& copy = copies_.emplace_back(torch::stable::new_empty(tensor, {count, width}));
+  Tensor& copy = copies_.emplace_back(allocate(count, width, dtype, tensor.element_size()));
   torch::stable::copy_(copy, tensor);
   return copy;
 }

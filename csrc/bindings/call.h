@@ -67,8 +67,11 @@ class Call {
 
   template <class T = uint8_t>
   Rows<T> output(int64_t width) {
-    return view<T>(results_.emplace_back(torch::stable::new_empty(first_, {rows_, width}, kDtype<T>)));
+    return view<T>(results_.emplace_back(allocate(rows_, width, kDtype<T>, sizeof(T))));
   }
+
+  // On the call's device. `torchkem/ops/library.py` reads the message of a failure.
+  Tensor allocate(int64_t rows, int64_t width, ScalarType dtype, int64_t element_bytes) const;
 
   // Both return the first output.
   template <class Job>

@@ -12,6 +12,12 @@ Tensor x25519(const Tensor& scalar, const Tensor& point) {
   return call.run(X25519{.scalar = call.input(scalar, 32), .point = call.input(point, 32), .out = call.output(32)});
 }
 
+Tensor x25519_base(const Tensor& scalar) {
+  static const auto comb = torchkem::x25519::Comb::of_base_point();
+  Call call({scalar});
+  return call.run(X25519Base{.scalar = call.input(scalar, 32), .out = call.output(32), .comb = comb});
+}
+
 bool is_bytes(const Tensor& tensor) { return tensor.scalar_type() == ScalarType::Byte && tensor.is_contiguous(); }
 
 uint8_t* bytes_of(const Tensor& tensor, bool written) {
@@ -43,7 +49,7 @@ Tensor run_chunks(const Tensor& key, int64_t first_chunk, bool ends_stream, cons
   STD_TORCH_CHECK(opening || (begin <= 0 && end >= plain_bytes), "torchkem: the plaintext does not fill the chunks");
 
   int count = within(pieces.size(), 0, INT32_MAX / 2, "the number of pieces");
-  Tensor table = torch::stable::new_empty(sealed, {sealed.is_cuda() ? count * int64_t{sizeof(Piece)} : 0});
+  Tensor table = call.allocate(sealed.is_cuda() ? count : 0, sizeof(Piece), ScalarType::Byte, 1);
   bool* valid = call.output<bool>(opening).data;
   Chunks job{.first_chunk = first_chunk,
              .ends_stream = ends_stream,
@@ -101,6 +107,7 @@ std::tuple<Tensor, Tensor> open_records(const Tensor& key, const Tensor& nonce, 
 
 void define(Library& library) {
   TORCHKEM_OP(x25519);
+  TORCHKEM_OP(x25519_base);
   TORCHKEM_OP(seal_chunks);
   TORCHKEM_OP(open_chunks);
   TORCHKEM_OP(seal_records);

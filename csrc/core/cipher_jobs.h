@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/rows.h"
+#include "core/x25519_comb.h"
 
 namespace torchkem {
 
@@ -11,6 +12,13 @@ namespace torchkem {
 struct X25519 {
   Bytes scalar, point;
   Rows<uint8_t> out;
+};
+
+// The same for the base point. The table fits a kernel's arguments, so no device has to keep a copy.
+struct X25519Base {
+  Bytes scalar;
+  Rows<uint8_t> out;
+  x25519::Comb comb;
 };
 
 constexpr int kChunkBytes = 65536;

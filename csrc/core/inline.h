@@ -17,6 +17,13 @@
 #define TORCHKEM_UNROLL _Pragma("GCC unroll 32")
 #endif
 
+// A long body would overflow a GPU's instruction cache.
+#ifdef __CUDA_ARCH__
+#define TORCHKEM_KEEP_LOOP _Pragma("unroll 1")
+#else
+#define TORCHKEM_KEEP_LOOP
+#endif
+
 namespace torchkem {
 
 template <class T>

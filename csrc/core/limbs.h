@@ -14,7 +14,17 @@ namespace torchkem {
 struct ScalarLimbs {
   using Narrow = uint32_t;
   using Wide = uint64_t;
-  static TORCHKEM_INLINE Wide product(Narrow a, Narrow b) { return Wide{a} * b; }
+
+  static TORCHKEM_INLINE Wide product(Narrow a, Narrow b) {
+#ifdef __CUDA_ARCH__
+    // Where a factor is the same throughout a loop, nvcc would widen it first, and then multiply in 64 bits.
+    Wide wide;
+    asm("mul.wide.u32 %0, %1, %2;" : "=l"(wide) : "r"(a), "r"(b));
+    return wide;
+#else
+    return Wide{a} * b;
+#endif
+  }
 };
 
 }  // namespace torchkem

@@ -74,9 +74,7 @@ struct Element {
     // Each step takes the exponent 2^a - 1 to 2^(2a) - 1 and then, where 250 has a one bit, to 2^(2a+1) - 1.
     // Bits 0 ... 4 of 11 follow the same way, with no doubling.
     Element power = *this;
-#ifdef __CUDA_ARCH__
-#pragma unroll 1
-#endif
+    TORCHKEM_KEEP_LOOP
     for (int step = 11, ones = 1; step >= 0; --step) {
       bool doubling = step >= 5, one_more = (250 << 5 | 11) >> step & 1;
       Element before = power;
@@ -145,9 +143,7 @@ TORCHKEM_INLINE Element<Limbs> multiply(const Element<Limbs>& u, MaskOf mask_of)
   using Narrow = typename Limbs::Narrow;
   Element<Limbs> x2 = {Narrow{} + 1}, z2 = {}, x3 = u, z3 = x2;
   Narrow swapped{};
-#ifdef __CUDA_ARCH__
-#pragma unroll 1
-#endif
+  TORCHKEM_KEEP_LOOP
   for (int index = 254; index >= 0; --index) {
     Narrow bit = mask_of(index), swap = bit ^ swapped;
     swapped = bit;  // the last three bits are 0, so the ladder ends unswapped

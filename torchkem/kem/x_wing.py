@@ -9,15 +9,10 @@ from torchkem.kem.ml_kem import ML_KEM_768
 from torchkem.kem.scheme import Prepared, Scheme, Sizes
 
 LABEL = b"\\.//^\\"
-BASE_POINT = (9).to_bytes(32, "little")
 
 
 def combine(ss_M: Tensor, ss_X: Tensor, ct_X: Tensor, pk_X: Tensor) -> Tensor:
     return ops.sha3_256(ss_M, ss_X, ct_X, pk_X, ops.constant(LABEL, ss_M.device))
-
-
-def times_base(scalar: Tensor) -> Tensor:
-    return ops.x25519(scalar, ops.constant(BASE_POINT, scalar.device))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +36,13 @@ class XWing(Scheme):
     def keygen(self, sk: Tensor) -> tuple[Tensor, Tensor]:
         seed_M, sk_X = self._expand(sk)
         pk_M, _ = ML_KEM_768.expand_seed(seed_M)
-        return ops.concat([pk_M, times_base(sk_X)]), ops.concat([sk])
+        return ops.concat([pk_M, ops.x25519_base(sk_X)]), ops.concat([sk])
 
     def encaps(self, key: Prepared, eseed: Tensor) -> tuple[Tensor, Tensor]:
         *key_M, pk_X = key
         m, ek_X = eseed.split(32, dim=-1)
         ct_M, ss_M = ML_KEM_768.encaps(key_M, m)
-        ct_X, ss_X = times_base(ek_X), ops.x25519(ek_X, pk_X)
+        ct_X, ss_X = ops.x25519_base(ek_X), ops.x25519(ek_X, pk_X)
         return ops.concat([ct_M, ct_X]), combine(ss_M, ss_X, ct_X, pk_X)
 
     def decaps(self, key: Prepared, ct: Tensor) -> Tensor:
@@ -61,7 +56,7 @@ class XWing(Scheme):
     def prepare_secret_key(self, sk: Tensor) -> Prepared:
         seed_M, sk_X = self._expand(sk)
         _, key_M = ML_KEM_768.expand_seed(seed_M)
-        return *key_M, sk_X, times_base(sk_X)
+        return *key_M, sk_X, ops.x25519_base(sk_X)
 
     def is_valid_public_key(self, pk: Tensor) -> Tensor:
         return ML_KEM_768.is_valid_public_key(pk[:, :-32])

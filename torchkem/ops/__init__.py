@@ -15,7 +15,7 @@ from torchkem.ops.bytestrings import (
     shake256,
     sponge,
 )
-from torchkem.ops.ciphers import open_chunks, open_records, seal_chunks, seal_records, x25519
+from torchkem.ops.ciphers import open_chunks, open_records, seal_chunks, seal_records, x25519, x25519_base
 from torchkem.ops.constants import constant
 from torchkem.ops.cyclic import (
     invert,
@@ -136,4 +136,5 @@ __all__ = [
     "unpack_mixed_radix",
     "unpack_trits",
     "x25519",
+    "x25519_base",
 ]

@@ -18,6 +18,12 @@ def x25519(scalar: Tensor, point: Tensor) -> Tensor:
     return result([scalar, point], 32)
 
 
+@native
+def x25519_base(scalar: Tensor) -> Tensor:
+    """`x25519` of the base point 9."""
+    return result([scalar], 32)
+
+
 @native_writing("sealed")
 def seal_chunks(
     key: Tensor, first_chunk: int, ends_stream: bool, plain: Sequence[Tensor], start: int, sealed: Tensor
