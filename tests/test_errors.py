@@ -117,3 +117,11 @@ def test_names_sizes_and_engines(monkeypatch):
 @pytest.mark.parametrize("batch", [np.int64(3), [3], torch.Size([3]), torch.tensor(3)], ids=repr)
 def test_a_batch_is_any_kind_of_integer(batch):
     assert KEM.keygen(batch).public_key.shape == (3, 1184)
+
+
+def test_an_op_that_runs_out_of_memory_raises_what_torch_would(device):
+    rows = torch.zeros(1, 1, dtype=torch.uint8, device=device).expand(1 << 24, 1)
+    with pytest.raises(RuntimeError) as expected:
+        rows.new_empty(1 << 48)
+    with pytest.raises(expected.type, match=r"(?i)(can't|tried to) allocate"):
+        torchkem.ops.shake128(rows, size=1 << 24)

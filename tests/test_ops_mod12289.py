@@ -148,7 +148,8 @@ def calls(n, device):
 
 def test_fake_kernels_and_alignment(device, n):
     for op, *arguments in calls(n, device):
-        assert torch.library.opcheck(op, (*arguments, n), test_utils=("test_schema", "test_faketensor"))
+        native = getattr(torch.ops.torchkem, op.__name__).default
+        assert torch.library.opcheck(native, (*arguments, n), test_utils=("test_schema", "test_faketensor"))
         moved = [misaligned(one) if isinstance(one, torch.Tensor) else one for one in arguments]
         torch.testing.assert_close(op(*moved, n), op(*arguments, n), rtol=0, atol=0)
 

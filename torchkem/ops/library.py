@@ -1,8 +1,10 @@
 """Loads the native library, and turns typed Python functions into ops."""
 
+import functools
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -40,7 +42,24 @@ def _define(name: str, schema: str, fake: Callable[..., Any], **options: Any) ->
 def native(fake: Function, writes: Sequence[str] = (), **options: Any) -> Function:
     """Declares the native op of this name. The function's signature is its schema, and the body its fake kernel."""
     schema = torch.library.infer_schema(fake, mutates_args=writes).replace("SymInt", "int")
-    return _define(fake.__name__, schema, fake, **options)
+    op = _define(fake.__name__, schema, fake, **options)
+
+    @functools.wraps(fake)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return op(*args, **kwargs)
+        except RuntimeError as error:
+            _explain_failed_allocation(str(error))
+            raise
+
+    return cast(Function, call)
+
+
+def _explain_failed_allocation(message: str) -> None:
+    """The stable ABI drops the type and text of torch's error, so the allocation is repeated here to get them."""
+    if failed := re.match(r"torchkem: cannot allocate (\d+) bytes on (\S+)", message):
+        torch.empty(int(failed[1]), dtype=torch.uint8, device=failed[2])
+        raise torch.OutOfMemoryError(message)  # it fits now that the op has freed its other tensors
 
 
 def native_writing(*arguments: str) -> Callable[[Function], Function]:
