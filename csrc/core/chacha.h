@@ -24,13 +24,16 @@ TORCHKEM_INLINE void quarter_round(Word& a, Word& b, Word& c, Word& d, Rotation 
   c += d, b = rotate(b ^ c, 7);
 }
 
-// `position` is the block counter, then the three words of the nonce.
-template <class Word, class Rotation = Rotate>
+// `position` is the block counter, then the three words of the nonce. Unrolling pays only in a GPU's hottest loop.
+template <bool Unrolled = false, class Word, class Rotation = Rotate>
 TORCHKEM_INLINE void block(const Word (&key)[8], const Word (&position)[4], Word (&out)[16], Rotation rotate = {}) {
   constexpr uint32_t kSigma[4] = {0x61707865, 0x3320646e, 0x79622d32, 0x6b206574};  // "expand 32-byte k"
   Word start[16];
   TORCHKEM_UNROLL
   for (int i = 0; i < 16; ++i) out[i] = start[i] = i < 4 ? Word{} + kSigma[i] : i < 12 ? key[i - 4] : position[i - 12];
+#ifdef __CUDA_ARCH__
+#pragma unroll Unrolled ? 10 : 1
+#endif
   for (int pass = 0; pass < 10; ++pass) {
     TORCHKEM_UNROLL
     for (int i = 0; i < 4; ++i) quarter_round(out[i], out[4 + i], out[8 + i], out[12 + i], rotate);

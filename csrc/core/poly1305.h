@@ -29,6 +29,11 @@ struct Number {
   // Limbs below 2^32 times limbs below 2^26 + 2^14 give limbs below 2^26 + 2^14. No sum reaches 21 * 2^58.01.
   TORCHKEM_INLINE Number operator*(const Number& other) const {
     Wide sums[5] = {};
+    add_product_to(sums, other);
+    return carry(sums);
+  }
+
+  TORCHKEM_INLINE void add_product_to(Wide (&sums)[5], const Number& other) const {
     TORCHKEM_UNROLL
     for (int i = 0; i < 5; ++i) {
       TORCHKEM_UNROLL
@@ -37,6 +42,9 @@ struct Number {
         sums[(i + j) % 5] += Limbs::product(limb[i], i + j < 5 ? factor : factor + (factor << 2));
       }
     }
+  }
+
+  static TORCHKEM_INLINE Number carry(Wide (&sums)[5]) {
     Number out;
     TORCHKEM_UNROLL
     for (int i = 0; i < 5; ++i) {

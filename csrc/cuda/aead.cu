@@ -2,13 +2,15 @@
 //
 // Layout   A warp per message, a tile of 32 ChaCha20 blocks at a time. The tile is in shared memory, where it is
 //          aligned wherever its bytes came from. Lane l makes block l's keystream, and hashes the 16-byte units l,
-//          l + 32, ... of the message by Horner's rule in r^32.
+//          l + 32, ... of the message by Horner's rule in r^32. Whole tiles of aligned plaintext, which are nearly all
+//          of a checkpoint, take a shorter path.
 // Secrets  The key and the plaintext. Branches and addresses depend only on lengths and alignment.
 #include "core/chacha.h"
 #include "core/cipher_jobs.h"
 #include "core/poly1305.h"
 #include "core/select.h"
 #include "cuda/move.cuh"
+#include "cuda/ptx.cuh"
 
 namespace torchkem::cuda {
 namespace {
@@ -32,6 +34,18 @@ class WarpHash {
       if (lane() >= gap) power_ = product;
     }
     stride_ = from_lane(power_, kWarp - 1);
+    two_strides_ = from_lane(stride_ * stride_, 0);
+  }
+
+  // This lane's units of a whole tile. Two products share each carry.
+  __device__ __forceinline__ void absorb(const uint4 (&units)[4]) {
+    TORCHKEM_UNROLL
+    for (int i = 0; i < 4; i += 2) {
+      uint64_t sums[5] = {};
+      sum_.add_product_to(sums, two_strides_);
+      number(units[i]).add_product_to(sums, stride_);
+      sum_ = Scalar::carry(sums) + number(units[i + 1]);
+    }
   }
 
   // Fills the last unit with zeros, as the AEAD does. The tile's first unit goes to the lane `first` mod 32.
@@ -42,8 +56,7 @@ class WarpHash {
     TORCHKEM_UNROLL
     for (int i = 0; i < kTileBytes / 16; i += kWarp) {
       if (16 * (i + mine) >= size) break;
-      uint4 unit = load<uint4>(tile, i + mine);
-      sum_ = sum_ * stride_ + Scalar::from(poly1305::join(unit.x, unit.y), poly1305::join(unit.z, unit.w), 1);
+      sum_ = sum_ * stride_ + number(load<uint4>(tile, i + mine));
     }
     __syncwarp();
   }
@@ -57,8 +70,12 @@ class WarpHash {
   }
 
  private:
+  static __device__ __forceinline__ Scalar number(uint4 unit) {
+    return Scalar::from(poly1305::join(unit.x, unit.y), poly1305::join(unit.z, unit.w), 1);
+  }
+
   Scalar power_;  // r^(lane + 1)
-  Scalar stride_, sum_ = {};
+  Scalar stride_, two_strides_, sum_ = {};
 };
 
 // The keystream block that this lane makes for the tile at byte `done` of the message.
@@ -100,12 +117,64 @@ __device__ __forceinline__ void for_each_piece(const Chunks& job, int& piece, in
   }
 }
 
+// The keystream of a tile, as each lane's units l, l + 32, ... A spare unit after every eight avoids bank conflicts.
+__device__ __forceinline__ void spread(uint8_t* buffer, const uint32_t (&block)[16], uint4 (&units)[4]) {
+  TORCHKEM_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    store(buffer, 4 * lane() + lane() / 2 + i,
+          uint4{block[4 * i], block[4 * i + 1], block[4 * i + 2], block[4 * i + 3]});
+  }
+  __syncwarp();
+  TORCHKEM_UNROLL
+  for (int i = 0; i < 4; ++i) units[i] = load<uint4>(buffer, lane() + lane() / 8 + i * (kWarp + kWarp / 8));
+}
+
+__device__ __forceinline__ uint4 operator^(uint4 a, uint4 b) { return {a.x ^ b.x, a.y ^ b.y, a.z ^ b.z, a.w ^ b.w}; }
+
+// `count` whole tiles of aligned plaintext. The keystream crosses between lanes, and the plaintext does not.
 template <bool Opening>
-__global__ void __launch_bounds__(kBlock, 6) chacha20_poly1305(Chunks job, int64_t chunks) {
-  __shared__ alignas(16) uint8_t tiles[kWarps][kTileBytes];
-  int64_t chunk = warp_index();
+__device__ __forceinline__ void crypt_whole_tiles(const uint32_t (&key)[8], uint32_t (&position)[4], WarpHash& hash,
+                                                  uint8_t* plain, uint8_t* sealed, int count, uint8_t* tile,
+                                                  uint8_t* keystream) {
+  __builtin_assume(__isGlobal(plain));
+#pragma unroll 1
+  for (int at = 0; at < count; ++at, position[0] += kWarp) {
+    uint8_t *plain_tile = plain + at * kTileBytes, *sealed_tile = sealed + at * kTileBytes;
+    uint4 text[4], pad[4];
+    uint32_t block[16];
+    if (Opening) {
+      move<kTileBytes>(tile, sealed_tile);
+      if (at + 1 < count) prefetch_l2(sealed_tile + kTileBytes + 64 * lane());
+    } else {
+      TORCHKEM_UNROLL
+      for (int i = 0; i < 4; ++i) text[i] = load<uint4>(plain_tile, lane() + i * kWarp);
+    }
+    chacha::block<true>(key, position, block);
+    spread(keystream, block, pad);
+    TORCHKEM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      int unit = lane() + i * kWarp;
+      if (Opening) {
+        text[i] = load<uint4>(tile, unit);
+        store(plain_tile, unit, text[i] ^ pad[i]);
+      } else {
+        store(tile, unit, text[i] = text[i] ^ pad[i]);
+      }
+    }
+    hash.absorb(text);
+    __syncwarp();
+    if (!Opening) move<kTileBytes>(sealed_tile, tile);
+  }
+  __syncwarp();
+}
+
+template <bool Opening>
+__global__ void __launch_bounds__(kBlock, 4) chacha20_poly1305(Chunks job, int64_t chunks) {
+  __shared__ alignas(16) uint8_t tiles[kWarps][kTileBytes], keystreams[kWarps][kTileBytes + kTileBytes / 8];
+  int warp = uniform_warp_in_block();
+  int64_t chunk = int64_t{blockIdx.x} * kWarps + warp;
   if (chunk >= chunks) return;
-  uint8_t *tile = tiles[warp_in_block()], *sealed = job.sealed_at(chunk);
+  uint8_t *tile = tiles[warp], *sealed = job.sealed_at(chunk);
   int size = job.size_of(chunk), piece = job.piece_at(job.device_pieces, chunk * kChunkBytes);
 
   uint32_t position[4] = {0, job.nonce(chunk, 0), job.nonce(chunk, 1), job.nonce(chunk, 2)}, block[16];
@@ -116,6 +185,18 @@ __global__ void __launch_bounds__(kBlock, 6) chacha20_poly1305(Chunks job, int64
   for (int done = 0; done < size; done += kTileBytes) {
     int count = min(size - done, kTileBytes);
     int64_t begin = chunk * kChunkBytes + done;
+    position[0] = block_number(done);
+
+    if (piece < job.piece_count) {
+      Piece at = job.device_pieces[piece];
+      uint8_t* plain = at.data + (begin - at.begin);
+      int whole = min(at.end - begin, int64_t{size - done}) / kTileBytes;
+      if (at.begin <= begin && whole > 0 && reinterpret_cast<uintptr_t>(plain) % 16 == 0) {
+        crypt_whole_tiles<Opening>(job.key, position, hash, plain, sealed + done, whole, tile, keystreams[warp]);
+        done += (whole - 1) * kTileBytes;
+        continue;
+      }
+    }
 
     // Fetch.
     if (Opening) {
@@ -128,7 +209,6 @@ __global__ void __launch_bounds__(kBlock, 6) chacha20_poly1305(Chunks job, int64
     }
 
     // Encrypt or decrypt in place.
-    position[0] = block_number(done);
     chacha::block(job.key, position, block);
     apply(tile, block);
 

@@ -18,6 +18,9 @@ __device__ __forceinline__ int64_t warp_index() { return thread_index() >> 5; }
 __device__ __forceinline__ int warp_in_block() { return threadIdx.x / kWarp; }
 __device__ __forceinline__ int lane() { return threadIdx.x % kWarp; }
 
+// The compiler knows that all lanes agree on this one, and does what follows from it once for the warp.
+__device__ __forceinline__ int uniform_warp_in_block() { return __shfl_sync(kAllLanes, warp_in_block(), 0); }
+
 template <class Job>
 void launch_warp_per_row(void (*kernel)(Job, int64_t), const Job& job, int64_t rows, Stream stream) {
   launch(kernel, rows * kWarp, kBlock, stream, job, rows);
@@ -110,6 +113,7 @@ struct alignas(16) Mirror {
  private:
   static __device__ __forceinline__ void copy(uint8_t* to, const uint8_t* from, int size) {
     int head = min(size, static_cast<int>(-reinterpret_cast<uintptr_t>(to) % 16)), chunks = (size - head) >> 4;
+#pragma unroll 1
     for (int i = lane(); i < chunks; i += kWarp) store(to + head, i, load<uint4>(from + head, i));
     int end = lane() < head ? lane() : lane() + 16 * chunks;
     if (end < size) to[end] = from[end];
