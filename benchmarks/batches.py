@@ -72,3 +72,13 @@ def as_graphs(names: list[str]) -> Iterator[Result]:
         yield Result(f"{call}, {rows} rows with a key each", rate, "M/s", targets.GRAPH_RATE, "ICICLE 10")
     time = seconds(graph_of(encapsulate), "cuda") * 1e6
     yield Result("encaps, one row, prepared key", time, "us", targets.GRAPH_MICROSECONDS, "ICICLE about 50")
+
+    # What a replay pays for calling back to the host for a fresh seed.
+    coins = torch.randint(256, (rows, KEM.encaps_coin_bytes), dtype=torch.uint8, device="cuda")
+    with_coins = graph_of(lambda: KEM.encaps(public_key, coins=coins, check_keys=False))
+    yield Result(f"encaps, {rows} rows, coins given", millions_per_second(with_coins, rows), "M/s")
+    for case, run in {
+        "encaps, one row, prepared key, coins given": lambda: encapsulate(coins=coins[0]),
+        "the seed alone": lambda: torchkem.ops.entropy(coins),
+    }.items():
+        yield Result(case, seconds(graph_of(run), "cuda") * 1e6, "us")

@@ -25,6 +25,8 @@ FRODO = [name for name in torchkem.schemes() if "fro" in name]
 HEAVY = FRODO
 REPRESENTATIVE = [name for name in torchkem.schemes() if name not in HEAVY] + ["frodokem-640-aes", "tensorfro"]
 
+PAST_SMALL_BATCH = 2049  # rows; a GPU hashes fewer with a warp for each
+
 
 def scaled(name, usual, if_heavy):
     return if_heavy if name in HEAVY else usual

@@ -8,7 +8,7 @@ import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from hypothesis import given
 from hypothesis import strategies as st
-from support import as_bytes, byte_rows, misaligned, seeded
+from support import PAST_SMALL_BATCH, as_bytes, byte_rows, misaligned, seeded
 
 from torchkem import ops
 
@@ -34,18 +34,26 @@ def make_segments(layout, count, device):
     return [misaligned(seeded(i, count, size, device=device), offset) for i, (size, offset) in enumerate(layout)]
 
 
+def check_sponge(name, parts):
+    expected = digests(name, byte_rows(torch.cat(parts, dim=1)))
+    assert byte_rows(ops.sponge(parts, *SPONGES[name])) == expected
+    if parts[0].is_cuda:
+        # A large batch has a kernel of its own. Each row serves a group of this one.
+        copies = PAST_SMALL_BATCH // len(expected) + 1
+        many = ops.sponge([*parts[:-1], parts[-1].repeat_interleave(copies, dim=0)], *SPONGES[name])
+        assert as_bytes(many) == b"".join(digest * copies for digest in expected)
+
+
 @pytest.mark.parametrize("name", SPONGES)
 def test_sponge_pads_at_every_place_in_a_block(device, name):
     for length in range(2 * SPONGES[name][0] + 2):
-        message = seeded(length, 3, length, device=device)
-        assert byte_rows(ops.sponge([message], *SPONGES[name])) == digests(name, byte_rows(message))
+        check_sponge(name, [seeded(length, 3, length, device=device)])
 
 
 @pytest.mark.parametrize("name", SPONGES)
 @given(layout=segments, count=st.integers(1, 40))
 def test_sponge_reads_segments_at_any_alignment(device, name, layout, count):
-    parts = make_segments(layout, count, device)
-    assert byte_rows(ops.sponge(parts, *SPONGES[name])) == digests(name, byte_rows(torch.cat(parts, dim=1)))
+    check_sponge(name, make_segments(layout, count, device))
 
 
 def test_sha256_and_hmac_pad_at_every_place_in_a_block(device):

@@ -45,11 +45,19 @@ TORCHKEM_INLINE Lane rotate(Lane x, int by) {
 #endif
 }
 
+// By how much the lane at x + 5y is rotated.
+TORCHKEM_INLINE constexpr int rho(int place) {
+  constexpr int kRho[25] = {0,  1,  62, 28, 27, 36, 44, 6,  55, 20, 3,  10, 43,
+                            25, 39, 41, 45, 15, 21, 8,  18, 2,  61, 56, 14};
+  return kRho[place];
+}
+
+// The place of the lane that pi moves to (x, y).
+TORCHKEM_INLINE constexpr int pi_source(int x, int y) { return (x + 3 * y) % 5 + 5 * x; }
+
 // One round, a plane of `out` at a time, so that few values are live at once.
 template <class Lane>
 TORCHKEM_INLINE void round(const Lane (&in)[25], Lane (&out)[25], uint64_t constant) {
-  constexpr int kRho[25] = {0,  1,  62, 28, 27, 36, 44, 6,  55, 20, 3,  10, 43,
-                            25, 39, 41, 45, 15, 21, 8,  18, 2,  61, 56, 14};
   Lane parity[5], theta[5];
   TORCHKEM_UNROLL
   for (int x = 0; x < 5; ++x) parity[x] = in[x] ^ in[x + 5] ^ in[x + 10] ^ in[x + 15] ^ in[x + 20];
@@ -60,8 +68,8 @@ TORCHKEM_INLINE void round(const Lane (&in)[25], Lane (&out)[25], uint64_t const
     Lane plane[5];
     TORCHKEM_UNROLL
     for (int x = 0; x < 5; ++x) {
-      int column = (x + 3 * y) % 5, from = column + 5 * x;  // the inverse of pi
-      plane[x] = rotate(in[from] ^ (parity[(column + 4) % 5] ^ theta[column]), kRho[from]);
+      int from = pi_source(x, y), column = from % 5;
+      plane[x] = rotate(in[from] ^ (parity[(column + 4) % 5] ^ theta[column]), rho(from));
     }
     TORCHKEM_UNROLL
     for (int x = 0; x < 5; ++x) out[x + 5 * y] = plane[x] ^ (~plane[(x + 1) % 5] & plane[(x + 2) % 5]);

@@ -8,7 +8,7 @@ from torch import Tensor
 from torchkem import ops
 from torchkem.kem.scheme import Prepared, Scheme, Sizes
 
-Q = 3329
+N, Q = 256, 3329
 ETA2 = 2
 
 H = ops.sha3_256
@@ -95,8 +95,11 @@ class MlKem(Scheme):
 
     def _encrypt(self, A_hat: Tensor, t_hat: Tensor, m: Tensor, r: Tensor) -> Tensor:
         """K-PKE.Encrypt (Algorithm 14), from line 9 on."""
-        y = ops.sample_cbd(r, self.eta1, first=0, count=self.k)
-        e1_e2 = ops.sample_cbd(r, ETA2, first=self.k, count=self.k + 1)
+        k = self.k
+        if self.eta1 == ETA2:  # a small batch then runs all its sponges at once
+            y, e1_e2 = ops.sample_cbd(r, ETA2, first=0, count=2 * k + 1).split([N * k, N * (k + 1)], dim=-1)
+        else:
+            y, e1_e2 = ops.sample_cbd(r, self.eta1, first=0, count=k), ops.sample_cbd(r, ETA2, first=k, count=k + 1)
         return ops.ntt_encrypt_product(A_hat, t_hat, y, e1_e2, m)
 
     def _expand(self, ek: Tensor) -> tuple[Tensor, Tensor]:
