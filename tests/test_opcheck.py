@@ -16,7 +16,7 @@ OPS = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names()
 
 def samples(device, rows=6):
     def data(width, dtype=torch.uint8, rows=rows):
-        return (seeded(width, rows, width, device=device) % 3).to(dtype)
+        return (seeded(width, rows, width) % 3).to(dtype)
 
     def poly(rows=rows):
         return data(512, torch.int16, rows)
@@ -41,7 +41,7 @@ def samples(device, rows=6):
         "sample_fixed_weight": (data(1905), 509, 254),
         "pack_trits": (poly(), 509),
         "unpack_trits": (data(102), 509),
-        "pack_bits": (data(1024, torch.int16), 1024, 11, 4, 3),
+        "pack_bits": (data(1024, torch.int16), 1024, 11, 4, 3, data(384, rows=2), 3, data(37)),
         "unpack_bits": (data(699), 508, 11, True),
         "sample_fields": (data(32), 253, 10, True, 256, 3),
         "reduce_phi": (poly(), 509, 2048, True),
@@ -61,8 +61,9 @@ def samples(device, rows=6):
         "bch_encode": (data(16), 16, [1, 2, 3]),
         "bch_decode": (data(24), 16, 192, 8, 0x11D),
         "x25519": (data(32, rows=2), data(32)),
-        "seal_chunks": (data(32, rows=1).cpu(), 0, True, [data(100)], 0, data(102).flatten()),
-        "open_chunks": (data(32, rows=1).cpu(), 0, True, [data(100)], 0, data(102).flatten()),
+        "x25519_base": (data(32),),
+        "seal_chunks": (data(32, rows=1), 0, True, [data(100)], 0, data(102).flatten()),
+        "open_chunks": (data(32, rows=1), 0, True, [data(100)], 0, data(102).flatten()),
         "seal_records": (data(32), data(12), data(3, rows=2), data(5), data(40), lengths),
         "open_records": (data(32), data(12), data(3, rows=2), 5, data(40), lengths + 30),
         "hpke_seal": (data(40), data(1120), data(32), data(3), None, [0, 255], suite),
@@ -89,7 +90,9 @@ def samples(device, rows=6):
 def case(name, device, rows=6):
     if name in CUDA_ONLY and device == "cpu":
         pytest.skip("part of a CUDA engine")
-    return getattr(torch.ops.torchkem, name).default, samples(device, rows)[name]
+    arguments, on_host = samples(device, rows)[name], int(name.endswith("_chunks"))  # their key stays there
+    moved = edit(arguments[on_host:], lambda tensor: tensor.to(device))
+    return getattr(torch.ops.torchkem, name).default, arguments[:on_host] + moved
 
 
 def edit(arguments, change):

@@ -36,6 +36,23 @@ def test_packing_with_rounding(device, count, bits, offset, shift):
     assert byte_rows(packed) == [pack((one + offset) >> shift, bits) for one in a]
 
 
+@given(count=st.integers(1, 2500), bits=st.integers(1, 16), less_bits=st.integers(1, 8), tail=st.integers(0, 700))
+@example(count=256, bits=1, less_bits=6, tail=0)
+@example(count=1025, bits=16, less_bits=8, tail=33)
+def test_packing_subtracts_fields_and_appends_a_tail(device, count, bits, less_bits, tail):
+    a, shift = seeded_ints("a", -(2**15), 2**15, 34, count), min(9, 16 - bits)
+    less = misaligned(seeded("less", 34, -(-count * less_bits // 8), device=device))
+    tails = misaligned(seeded("tail", 2, tail, device=device))
+    a_less = a - (np.array([unpack(one, less_bits, count) for one in byte_rows(less)]) << bits + shift - less_bits)
+
+    packed = ops.pack_bits(polys(a, device), count, bits, 5, shift, less, less_bits, tails)
+
+    assert byte_rows(packed) == [
+        pack((one + 5) >> shift, bits) + end
+        for one, end in zip(a_less, byte_rows(tails.repeat_interleave(17, dim=0)), strict=True)
+    ]
+
+
 @pytest.mark.parametrize("bits", range(1, 17))
 def test_sampling_across_blocks(device, bits):
     count, seeds = 1472, seeded("seeds", 35, 32, device=device)

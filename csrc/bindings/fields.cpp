@@ -7,15 +7,22 @@ namespace {
 
 constexpr int kMaxFields = 1 << 16;
 
-Tensor pack_bits(const Tensor& a, int64_t count, int64_t bits, int64_t offset, int64_t shift) {
-  Call call({a});
+Tensor pack_bits(const Tensor& a, int64_t count, int64_t bits, int64_t offset, int64_t shift,
+                 const std::optional<Tensor>& less, int64_t less_bits, const std::optional<Tensor>& tail) {
+  Call call({a, less.value_or(a), tail.value_or(a)});
   int fields = within(count, 1, kMaxFields, "count"), size = within(bits, 1, 16, "bits");
-  return call.run(PackBits{.a = call.aligned<int16_t>(a, within(width_of(a), padded(fields), kMaxFields, "a's length")),
-                           .out = call.output(ceil_div(fields * size, 8)),
-                           .count = fields,
-                           .bits = size,
-                           .offset = within(offset, 0, 65535, "offset"),
-                           .shift = within(shift, 0, 16 - size, "shift")});
+  PackBits job{.a = call.aligned<int16_t>(a, within(width_of(a), padded(fields), kMaxFields, "a's length")),
+               .count = fields,
+               .bits = size,
+               .offset = within(offset, 0, 65535, "offset"),
+               .shift = within(shift, 0, 16 - size, "shift")};
+  if (less) {
+    job.less_bits = within(less_bits, 1, std::min(8, size + job.shift), "less_bits");
+    job.less = call.input(*less, ceil_div(fields * job.less_bits, 8));
+  }
+  if (tail) job.tail = call.input(*tail, width_of(*tail));
+  job.out = call.output(ceil_div(fields * size, 8) + job.tail.width);
+  return call.run(job);
 }
 
 Tensor unpack_bits(const Tensor& data, int64_t count, int64_t bits, bool zero_sum) {

@@ -181,7 +181,8 @@ struct SelectIfWellFormed {
 
 // ---- Strings of little-endian fields, of 1 to 16 bits. The values are a padded row, of any length.
 
-// Field i is the low bits of (a[i] + offset) >> shift. bits + shift is at most 16.
+// Field i is the low bits of (a[i] + offset) >> shift. bits + shift is at most 16. First, field i of `less`, which has
+// up to 8 bits, is subtracted from the highest of those bits + shift. The bytes of `tail` follow the fields.
 struct PackBits {
   Polys a;
   Rows<uint8_t> out;
@@ -189,6 +190,10 @@ struct PackBits {
   int bits;
   int offset = 0;
   int shift = 0;
+  Bytes less, tail;  // either may have no bytes
+  int less_bits = 0;
+
+  TORCHKEM_INLINE int less_shift() const { return bits + shift - less_bits; }
 };
 
 // With `zero_sum`, one more value follows, which makes them all sum to 0 mod 2^bits.

@@ -36,12 +36,20 @@ void run(const UnpackTrits& job, Range rows) {
 template <>
 void run(const PackBits& job, Range rows) {
   Scratch<U16> a(job.a.width), words(job.count + 1);
+  int bytes = job.out.width - job.tail.width;
   for_each_gang(rows, [&](const Gang& gang) {
     gang.read_poly(job.a, job.count, a);
+    if (job.less_bits) {
+      gang.read(job.less, 0, job.less.width, words);
+      for (int i = 0; i < job.count; ++i) a[i] -= bits_at(words, i * job.less_bits) << job.less_shift();
+    }
     for (int i = 0; i < job.count; ++i) a[i] = (a[i] + splat(job.offset)) >> job.shift;
     pack_fields(a, job.count, job.bits, words);
-    gang.write(job.out, 0, job.out.width, words);
+    gang.write(job.out, 0, bytes, words);
   });
+  for (int64_t row = rows.begin; job.tail.width && row < rows.end; ++row) {
+    std::memcpy(job.out[row] + bytes, job.tail[row], job.tail.width);
+  }
 }
 
 template <>

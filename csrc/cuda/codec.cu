@@ -2,7 +2,11 @@
 //
 // Layout   A warp per row. Byte rows start anywhere, so they pass through a Mirror in shared memory.
 // Secrets  Both sides, except in fields_below. Branches and addresses depend only on sizes and alignment.
+#include <array>
+#include <utility>
+
 #include "cuda/fields.cuh"
+#include "cuda/move.cuh"
 #include "cuda/ternary.cuh"
 
 namespace torchkem::cuda {
@@ -46,38 +50,55 @@ __global__ void unpack_trits(UnpackTrits job, int64_t rows) {
   for_each_octet(job.n, [&](int first) { Octet::read(values, first).write(job.out[row], first, job.n - 1); });
 }
 
-__global__ void pack_bits(PackBits job, int64_t rows) {
+template <int Bits>
+__global__ void __launch_bounds__(kBlock, 12) pack_bits(PackBits job, int64_t rows) {
   __shared__ FieldBytes mirrors[kWarps];
+  __shared__ Mirror<kPiece> less_mirrors[kWarps];
   int64_t row = warp_index();
   if (row >= rows) return;
   FieldBytes& mirror = mirrors[warp_in_block()];
-  const int bits = job.bits;
-  auto rounded = [&, offset = job.offset * 0x10001u, mask = ((1u << bits) - 1) * 0x10001](uint32_t pair) {
-    return __vadd2(pair, offset) >> job.shift & mask;
+  Mirror<kPiece>& less_mirror = less_mirrors[warp_in_block()];
+  auto rounded = [&, offset = job.offset * 0x10001u](uint32_t pair) {
+    return __vadd2(pair, offset) >> job.shift & ((1u << Bits) - 1) * 0x10001;
   };
-  auto two = [&](uint32_t pair) { return (pair & 0xffff) | pair >> 16 << bits; };
-  auto four = [&](uint32_t low, uint32_t high) { return two(low) | uint64_t{two(high)} << 2 * bits; };
+  auto two = [&](uint32_t pair) { return (pair & 0xffff) | pair >> 16 << Bits; };
+  auto four = [&](uint32_t low, uint32_t high) { return two(low) | uint64_t{two(high)} << 2 * Bits; };
 
 #pragma unroll 1
   for (int done = 0; done < job.count; done += kPiece) {
     int count = min(job.count - done, kPiece);
     const int16_t* a = job.a[row] + done;
-    uint8_t *piece = job.out[row] + done / 8 * bits, *bytes = mirror.of(piece);
+    const uint8_t* less = job.less[row] + done / 8 * job.less_bits;
+    uint8_t *piece = job.out[row] + done / 8 * Bits, *bytes = mirror.of(piece);
+    uint4 next = load<uint4>(a, min(lane(), (count - 1) >> 3));
+    if (job.less_bits) less_mirror.fetch(less, ceil_div(count * job.less_bits, 8));
+
 #pragma unroll 1
     for (int octet = lane(); 8 * octet < count; octet += kWarp) {
-      uint4 x = load<uint4>(a, octet);
-      x = first_values({rounded(x.x), rounded(x.y), rounded(x.z), rounded(x.w)}, count - 8 * octet);
-      // Eight fields fill exactly `bits` bytes.
-      uint64_t low = four(x.x, x.y), high = four(x.z, x.w);
-      uint64_t fields[2] = {low | high << 1 << (4 * bits - 1), high >> (64 - 4 * bits)};
-      TORCHKEM_UNROLL
-      for (int i = 0; i < 16; ++i) {
-        if (i < bits) bytes[octet * bits + i] = fields[i / 8] >> i % 8 * 8;
+      uint4 x = next;
+      if (8 * (octet + kWarp) < count) next = load<uint4>(a, octet + kWarp);
+      if (job.less_bits) {
+        uint4 y = unpack_octet(job.less_bits,
+                               [&](int bit) { return less_mirror.bits_at(less, 8 * octet * job.less_bits + bit); });
+        auto minus = [&](uint32_t pair, uint32_t fields) { return __vsub2(pair, fields << job.less_shift()); };
+        x = {minus(x.x, y.x), minus(x.y, y.y), minus(x.z, y.z), minus(x.w, y.w)};
       }
+      x = first_values({rounded(x.x), rounded(x.y), rounded(x.z), rounded(x.w)}, count - 8 * octet);
+      // Eight fields fill exactly Bits bytes.
+      uint64_t low = four(x.x, x.y), high = four(x.z, x.w);
+      uint64_t fields[2] = {low | high << 1 << (4 * Bits - 1), high >> (64 - 4 * Bits)};
+      TORCHKEM_UNROLL
+      for (int i = 0; i < Bits; ++i) bytes[octet * Bits + i] = fields[i / 8] >> i % 8 * 8;
     }
-    mirror.flush(piece, ceil_div(count * bits, 8));
+    mirror.flush(piece, ceil_div(count * Bits, 8));
     __syncwarp();
   }
+  if (job.tail.width) move(job.out[row] + job.out.width - job.tail.width, job.tail[row], job.tail.width);
+}
+
+template <int... Smaller>
+auto pack_kernel(int bits, std::integer_sequence<int, Smaller...>) {
+  return std::array{pack_bits<Smaller + 1>...}[bits - 1];
 }
 
 __global__ void unpack_bits(UnpackBits job, int64_t rows) {
@@ -138,7 +159,7 @@ void run(const UnpackTrits& job, int64_t rows, Stream stream) {
 
 template <>
 void run(const PackBits& job, int64_t rows, Stream stream) {
-  launch_warp_per_row(pack_bits, job, rows, stream);
+  launch_warp_per_row(pack_kernel(job.bits, std::make_integer_sequence<int, 16>{}), job, rows, stream);
 }
 
 template <>

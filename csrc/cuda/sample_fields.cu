@@ -11,66 +11,78 @@ struct Octets {
   Divider by_per_block, by_bits;
 };
 
+// Like unpack_octet, with each field's ones in its low half less those in its high half. PerWord fields fit 32 bits.
+template <int PerWord, class BitsAt>
+__device__ __forceinline__ uint4 binomial_octet(int bits, BitsAt bits_at) {
+  // That is the ones in the low half and the zeros in the high half, less the length of a half.
+  const uint32_t half = bits / 2, whole = (1u << bits) - 1, high = whole >> half << half;
+  auto count = [&](int i) {
+    int shift = i % PerWord * bits;
+    return __popc((bits_at(i * bits - shift) ^ high << shift) & whole << shift);
+  };
+  auto pair = [&](int i) { return __vsub2(count(2 * i) + (count(2 * i + 1) << 16), half * 0x10001); };
+  return {pair(0), pair(1), pair(2), pair(3)};
+}
+
 // Layout   A thread per row. After each block, the warp writes out the octets that end in it, for all 32 rows.
-//          A Plain job skips nothing and has no padding.
+//          Unless Bits is 0, the fields have so many bits, nothing is skipped, and there is no padding.
 // Secrets  The seed and the output. Branches and addresses depend only on sizes and the thread's position.
-template <bool Binomial, int Rate, bool Plain>
+template <bool Binomial, int Rate, int Bits>
 __global__ void __launch_bounds__(kBlock) sample_fields(SampleFields job, Octets octets, int64_t rows) {
-  constexpr int kWords = Rate / 8;
+  constexpr int kWords = Rate / 8, kPerWord = Bits != 0 && Bits <= 8 ? 4 : 2;
+  if constexpr (Bits != 0) job.bits = Bits, job.skip = 0, octets.per_block = ceil_div(Rate, Bits);
   __shared__ uint64_t streams[kBlock][kWords + 4];  // two words of the last block, this one, and an odd stride
   uint64_t state[25], *mine = streams[threadIdx.x];
   start_shake<Rate>(state, job.seed[min(thread_index(), rows - 1)], 0, 0);
   int64_t first_row = thread_index() - lane();
   if (first_row >= rows) return;
-  int tasks = min(rows - first_row, int64_t{kWarp}) * octets.per_block, total = job.out.width / 8, half = job.bits / 2;
+  int tasks = min(rows - first_row, int64_t{kWarp}) * octets.per_block, total = job.out.width / 8;
   int16_t* out = job.out[first_row];
 
-  // Ones in the low half less ones in the high half, is ones in the low half and zeros in the high, less `half`.
-  auto binomial = [&, high_halves = (((1u << half) - 1) << half) * 0x10001](uint32_t& pair) {
-    pair ^= high_halves;
-    pair = __vsub2(__popc(pair & 0xffff) + (__popc(pair >> 16) << 16), half * 0x10001);
-  };
-
-  for (int done = 0, start = Plain ? 0 : -job.skip; done < total; start += Rate) {
+  for (int done = 0, start = -job.skip; done < total; start += Rate) {
     mine[0] = state[kWords - 2], mine[1] = state[kWords - 1];
     keccak::permute(state);
     TORCHKEM_UNROLL
     for (int i = 0; i < kWords; ++i) mine[2 + i] = state[i];
     __syncwarp();
 
-    int ready = min(static_cast<int>(octets.by_bits(Plain ? start + Rate : max(start + Rate, 0))), total);
+    int ready = min(static_cast<int>(octets.by_bits(max(start + Rate, 0))), total);
 #pragma unroll 1
     for (int task = lane(); task < tasks; task += kWarp) {
       int row = octets.by_per_block(task), octet = done + task - row * octets.per_block;
       if (octet >= ready) continue;
       const uint64_t* stream = streams[threadIdx.x - lane() + row];
-      uint4 fields = unpack_octet(job.bits, [&, first = 8 * (16 + octet * job.bits - start)](int bit) {
+      auto bits_at = [&, first = 8 * (16 + octet * job.bits - start)](int bit) {
         bit += first;
         return __funnelshift_r(load<uint32_t>(stream, bit >> 5), load<uint32_t>(stream, (bit >> 5) + 1), bit);
-      });
-      if (Binomial) binomial(fields.x), binomial(fields.y), binomial(fields.z), binomial(fields.w);
-      store(out, row * total + octet, Plain ? fields : first_values(fields, job.count - 8 * octet));
+      };
+      uint4 fields = Binomial ? binomial_octet<kPerWord>(job.bits, bits_at) : unpack_octet(job.bits, bits_at);
+      store(out, row * total + octet, Bits ? fields : first_values(fields, job.count - 8 * octet));
     }
     done = ready;
     __syncwarp();
   }
 }
 
-template <int Rate, bool Plain>
-void launch_sampler(const SampleFields& job, int64_t rows, Stream stream) {
-  int per_block = ceil_div(Rate, job.bits);
-  launch(job.binomial ? sample_fields<true, Rate, Plain> : sample_fields<false, Rate, Plain>, rows, kBlock, stream, job,
-         Octets{per_block, Divider::by(per_block), Divider::by(job.bits)}, rows);
+auto kernel_for(const SampleFields& job) {
+  constexpr int k128 = keccak::kShake128Rate, k256 = keccak::kShake256Rate;
+  if (job.rate == k256) return job.binomial ? sample_fields<true, k256, 0> : sample_fields<false, k256, 0>;
+  if (job.skip == 0 && job.count == job.out.width) {  // Saber's matrix, and its three secrets
+    if (!job.binomial && job.bits == 13) return sample_fields<false, k128, 13>;
+    if (job.binomial && job.bits == 10) return sample_fields<true, k128, 10>;
+    if (job.binomial && job.bits == 8) return sample_fields<true, k128, 8>;
+    if (job.binomial && job.bits == 6) return sample_fields<true, k128, 6>;
+  }
+  return job.binomial ? sample_fields<true, k128, 0> : sample_fields<false, k128, 0>;
 }
 
 }  // namespace
 
 template <>
 void run(const SampleFields& job, int64_t rows, Stream stream) {
-  using keccak::kShake128Rate, keccak::kShake256Rate;
-  if (job.rate == kShake256Rate) return launch_sampler<kShake256Rate, false>(job, rows, stream);
-  bool plain = job.skip == 0 && job.count == job.out.width;
-  (plain ? launch_sampler<kShake128Rate, true> : launch_sampler<kShake128Rate, false>)(job, rows, stream);
+  int per_block = ceil_div(job.rate, job.bits);
+  Octets octets{per_block, Divider::by(per_block), Divider::by(job.bits)};
+  launch(kernel_for(job), rows, kBlock, stream, job, octets, rows);
 }
 
 }  // namespace torchkem::cuda

@@ -13,6 +13,7 @@ from torchkem.memory import destination
 from torchkem.slicing import CPU_ROWS_PER_TASK, Index, blocks, without_repeats
 
 CUDA_SCRATCH_BYTES = 3 << 30
+CUBLAS_KEEPS_BYTES = 1 << 30  # of those, for that engine's own operands
 CPU_ROWS_PER_THREAD = 256  # few enough to stay in cache, and enough to hide Python's time
 CPU_SCRATCH_BYTES_PER_THREAD = 16 << 20
 
@@ -26,7 +27,8 @@ class SeededCoins(NamedTuple):
 
 def slice_rows(scheme: Scheme, device: torch.device) -> int:
     if device.type == "cuda":
-        return max(1, CUDA_SCRATCH_BYTES // scheme.scratch_bytes)
+        kept = CUBLAS_KEEPS_BYTES if scheme.engine == "cublas" else 0
+        return max(1, (CUDA_SCRATCH_BYTES - kept) // scheme.scratch_bytes)
     tasks = max(1, CPU_SCRATCH_BYTES_PER_THREAD // (CPU_ROWS_PER_TASK * scheme.scratch_bytes))
     return min(CPU_ROWS_PER_THREAD, tasks * CPU_ROWS_PER_TASK) * torch.get_num_threads()
 

@@ -47,14 +47,14 @@ class Saber(Scheme):
     @property
     def scratch_bytes(self) -> int:
         matrix, vector = 2 * N * self.rank**2, 2 * N * self.rank
-        return matrix + 5 * vector + self.sizes.secret_key + 3 * self.sizes.ciphertext
+        return matrix + 4 * vector + self.sizes.ciphertext
 
     def keygen(self, coins: Tensor) -> tuple[Tensor, Tensor]:
         """Saber.KEM.KeyGen and Saber.PKE.KeyGen."""
         d, sigma, z = coins.split(32, dim=-1)
         rho = ops.shake128(d, size=32)
         s = self._secret(sigma)
-        pk = ops.concat([self._rounded_product(self._matrix(rho), s, transposed=True), rho])
+        pk = self._rounded_product(self._matrix(rho), s, transposed=True, tail=rho)
         return pk, ops.concat([ops.pack_bits(s, self.rank * N, LOG_Q), pk, H(pk), z])
 
     def encaps(self, key: Prepared, coins: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,22 +85,20 @@ class Saber(Scheme):
         """Saber.PKE.Enc, with the key already expanded."""
         s = self._secret(r)
         v = self.ring.multiply(b, s, SECRET_BITS, depth=self.rank)
-        v.sub_(ops.unpack_bits(m, N, 1), alpha=1 << (LOG_P - 1))
-        c_m = ops.pack_bits(v, N, self.log_t, offset=H1, shift=LOG_P - self.log_t)
-        return ops.concat([self._rounded_product(A, s, transposed=False), c_m])
+        c_m = ops.pack_bits(v, N, self.log_t, offset=H1, shift=LOG_P - self.log_t, less=m, less_bits=1)
+        return self._rounded_product(A, s, transposed=False, tail=c_m)
 
     def _decrypt(self, s: Tensor, c: Tensor) -> Tensor:
         """Saber.PKE.Dec. Nothing checks a secret key, so s may be any 13-bit values, and its product has no bound."""
         b, c_m = c.split([self._bytes(LOG_P), 32 * self.log_t], dim=-1)
         v = self.ring.multiply(ops.unpack_bits(b, self.rank * N, LOG_P), s, depth=self.rank)
-        v.sub_(ops.unpack_bits(c_m, N, self.log_t), alpha=1 << (LOG_P - self.log_t))
         h2 = (1 << (LOG_P - 2)) - (1 << (LOG_P - self.log_t - 1)) + H1
-        return ops.pack_bits(v, N, 1, offset=h2, shift=LOG_P - 1)
+        return ops.pack_bits(v, N, 1, offset=h2, shift=LOG_P - 1, less=c_m, less_bits=self.log_t)
 
-    def _rounded_product(self, A: Tensor, s: Tensor, transposed: bool) -> Tensor:
-        """A * s, rounded from q to p and packed."""
+    def _rounded_product(self, A: Tensor, s: Tensor, transposed: bool, tail: Tensor) -> Tensor:
+        """A * s, rounded from q to p and packed, and then `tail`."""
         product = self.ring.multiply(A, s, SECRET_BITS, height=self.rank, depth=self.rank, transposed=transposed)
-        return ops.pack_bits(product, self.rank * N, LOG_P, offset=H1, shift=LOG_Q - LOG_P)
+        return ops.pack_bits(product, self.rank * N, LOG_P, offset=H1, shift=LOG_Q - LOG_P, tail=tail)
 
     def _expand(self, pk: Tensor) -> tuple[Tensor, Tensor]:
         b, rho = pk[:, :-32], pk[:, -32:]

@@ -7,9 +7,22 @@ from torchkem.ops.library import native, result
 
 
 @native
-def pack_bits(a: Tensor, count: int, bits: int, offset: int = 0, shift: int = 0) -> Tensor:
-    """The low bits of (a + offset) >> shift, for the first `count` values."""
-    return result([a], -(-count * bits // 8))
+def pack_bits(
+    a: Tensor,
+    count: int,
+    bits: int,
+    offset: int = 0,
+    shift: int = 0,
+    less: Tensor | None = None,
+    less_bits: int = 1,
+    tail: Tensor | None = None,
+) -> Tensor:
+    """The low bits of (a + offset) >> shift, for the first `count` values, and then the bytes of `tail`.
+
+    The fields in `less` are first subtracted from a, each times 2^(bits + shift - less_bits).
+    """
+    operands = [operand for operand in (a, less, tail) if operand is not None]
+    return result(operands, -(-count * bits // 8) + (0 if tail is None else tail.shape[1]))
 
 
 @native
