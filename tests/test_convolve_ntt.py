@@ -40,6 +40,7 @@ def extremes(n, q, bound):
 )
 @example(n=1, q=8191, dtypes=(torch.uint64, torch.int64), rows=(3, 3))
 @example(n=2048, q=16381, dtypes=(torch.int16, torch.int8), rows=(1, 9))
+@pytest.mark.kernels
 def test_against_python_integers(ring, n, q, dtypes, rows):
     a, b = (any_bits(label, dtype, count, n) for label, dtype, count in zip("ab", dtypes, rows, strict=True))
     bound = PolynomialRing(n, q).ntt_bound()
@@ -79,6 +80,7 @@ def test_the_products_of_ctru_prime_at_their_worst_and_in_every_key_mode(n, q, b
 @cuda
 @every_ring
 @pytest.mark.parametrize(("height", "depth", "transposed"), [(3, 3, True), (2, 4, False), (4, 1, False)])
+@pytest.mark.kernels
 def test_matrix_by_vector(ring, height, depth, transposed):
     for n in (100, 600):
         a, b = seeded_ints("a", -(2**15), 2**15, 1, height, depth, n), seeded_ints("b", -3, 4, 3, depth, n)

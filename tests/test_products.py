@@ -11,6 +11,7 @@ from polynomials import assert_polys, check_matrix, every_engine, polys
 from reference import ntru
 from support import seeded_ints
 
+from torchkem import ops
 from torchkem.rings import CyclicRing, PolynomialRing, cublas
 from torchkem.rings.polynomial import fastest
 from torchkem.rings.product import Product
@@ -94,7 +95,7 @@ def test_matrix_by_vector(engine, place, n, q, kind, shape, rows, b_bits, transp
 @pytest.mark.parametrize("n", [255, 256, 509])
 def test_every_shape_near_a_schemes_own(engine, place, kind, n):
     # Tensor cores have kernels that assume what Saber's and NTRU's products have in common.
-    for shape, b_bits in itertools.product([(1, 1), (1, 3), (2, 1), (3, 3), (4, 2)], (4, 16)):
+    for shape, b_bits in itertools.product([(1, 1), (1, 2), (1, 3), (1, 4), (2, 1), (3, 3), (4, 2)], (4, 16)):
         top = 2 ** (b_bits - 1) - 1
         a, b = seeded_ints("a", -(2**15), 2**15, 1, *shape, n), seeded_ints("b", -top, top + 1, 2, shape[1], n)
         check_matrix(PolynomialRing(n, 65536, engine, kind), a, b, b_bits, place, transposed=shape[0] == 4)
@@ -143,8 +144,19 @@ def test_cublas_slices_its_scratch(monkeypatch, keys, group):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("b_bits", [8, 16])
-def test_engines_agree_when_a_warp_takes_several_rows(b_bits):
-    generator = torch.Generator("cuda").manual_seed(0)
-    a, b = torch.randint(-(2**15), 2**15, (2, 140_001, 512), dtype=torch.int16, device="cuda", generator=generator)
-    first, *others = (CyclicRing(509, 2048, engine).multiply(a, b, b_bits) for engine in CyclicRing.ENGINES)
-    assert all(torch.equal(first, other) for other in others)
+@pytest.mark.parametrize(
+    ("n", "kind", "shape"), [(509, "cyclic", (1, 1)), *((256, "negacyclic", (h, 2)) for h in (1, 2))]
+)
+@pytest.mark.parametrize("keys", [3277, 16_385])
+def test_engines_agree_when_a_warp_takes_several_rows(n, kind, shape, keys, b_bits):
+    (height, depth), generator = shape, torch.Generator("cuda").manual_seed(0)
+    a, b = (
+        torch.randint(-(2**15), 2**15, (rows, count * ops.padded(n)), device="cuda", generator=generator).short()
+        for rows, count in ((keys, height * depth), (16_385, depth))
+    )
+    b = b >> 9 if b_bits == 8 else b
+    tensor_core, dp2a = (
+        PolynomialRing(n, 8192, engine, kind).multiply(a, b, b_bits, height=height, depth=depth)
+        for engine in ("tensor_core", "dp2a")
+    )
+    assert torch.equal(tensor_core, dp2a)
