@@ -32,7 +32,7 @@ plots: build ## draw docs/plots from the benchmark.json that `make bench` wrote
 constant-time: build ## look for secret branches, addresses and divisions; needs valgrind, clang and cuobjdump
 	$(CHECK) tests/assurance/test_constant_time.py $(ARGS)
 
-counters: build ## compare the GPU's hardware counters across secrets; needs ncu
+counters: build ## compare the GPU's hardware counters across secrets
 	$(CHECK) tests/assurance/test_counters.py $(ARGS)
 
 sanitize: build ## run the CPU kernels under ASan and UBSan

@@ -1,6 +1,8 @@
 // Faults that the checks must find. The argument names the tool of compute-sanitizer that should.
 #include <string>
 
+namespace torchkem {
+
 __global__ void divide(unsigned* x, unsigned q) { *x /= q; }
 
 __global__ void write_past_the_end(unsigned* x) { x[threadIdx.x] = 0; }
@@ -11,7 +13,10 @@ __global__ void race(unsigned* x) {
   *x = shared[63 - threadIdx.x];
 }
 
+}  // namespace torchkem
+
 int main(int, char** arguments) {
+  using namespace torchkem;
   unsigned* x;
   cudaMalloc(&x, sizeof *x);
   std::string tool = arguments[1];

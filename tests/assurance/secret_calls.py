@@ -7,7 +7,7 @@ returns the call to watch. `secret.mark(tensor)` makes a tensor that was compute
 from functools import partial
 
 import torch
-from support import scaled, seeded
+from support import PAST_SMALL_BATCH, scaled, seeded
 
 import torchkem
 from torchkem import ops
@@ -42,6 +42,13 @@ def decaps(kem, prepared, secret, device):
 
 def x25519(secret, device):
     return partial(ops.x25519, secret(3, 32), secret(3, 32))
+
+
+def sponges(secret, device):
+    """The schemes' cases have too few rows for the kernels that a GPU hashes large batches with."""
+    message = secret(PAST_SMALL_BATCH if device == "cuda" else 3, 208)
+    hashes = (ops.sha3_256, ops.sha3_512, partial(ops.shake128, size=200))
+    return lambda: [digest(part) for digest in hashes for part in (message, message[:, 1:])]
 
 
 def chunks(secret, device):
@@ -93,14 +100,14 @@ def of_products(engine="auto"):
 
 
 def of_ciphers():
-    return {"x25519": x25519, "chunks": chunks} | {
+    return {"x25519": x25519, "sponges": sponges, "chunks": chunks} | {
         f"hpke {kdf}": partial(hpke, kdf) for kdf in ("hkdf-sha256", "shake256")
     }
 
 
 def planted_branch(secret, device):
-    """The sampler of the public matrix, on a seed that nothing has declassified."""
-    return partial(ops.sample_uniform, secret(3, 32), 2, 3329)
+    """The sampler of the public matrix on a secret seed, with a bound at which half the streams need a fifth block."""
+    return partial(ops.sample_uniform, secret(3, 32), 2, 2340)
 
 
 def planted_address(secret, device):

@@ -1,74 +1,81 @@
 """A GPU's repeatable hardware counters do not depend on a secret, or on whether a ciphertext is valid."""
 
-import csv
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+from functools import partial
+from unittest.mock import patch
 
 import pytest
-from binary import require
-from support import ROOT
-from under_profiler import RUNS
+import secret_calls
+from cupti import Counters
+from support import cuda_engines
 
 import torchkem
+from torchkem import ops
+from torchkem.rings import PolynomialRing
 
 pytestmark = [pytest.mark.cuda, pytest.mark.slow]
 
-COUNTERS = [
-    "smsp__inst_executed.sum",
-    "smsp__sass_branch_targets_threads_divergent.sum",
-    "smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_ld.sum",
-    "smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_st.sum",
-    "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum",
-    "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum",
-    "l1tex__t_sectors_pipe_lsu_mem_local_op_ld.sum",
+# Those named "sass" are counted by patching the kernel. The units' own counts of the same events are not repeatable:
+# they include replays that depend on timing, and what runs when another process takes its turn.
+CONTROL = [
+    f"smsp__sass_{name}.sum" for name in ("inst_executed", "thread_inst_executed", "branch_targets_threads_divergent")
 ]
+ARITHMETIC = [f"smsp__inst_executed_pipe_{pipe}.sum" for pipe in ("alu", "fma")]
+WAVEFRONTS = [f"smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_{op}.sum" for op in ("ld", "st")]
+SECTORS = [f"l1tex__t_sectors_pipe_lsu_mem_{space}_op_{op}.sum" for space in ("global", "local") for op in ("ld", "st")]
+COUNTERS = CONTROL + ARITHMETIC + WAVEFRONTS + SECTORS
+
+# The second repeats the first, to tell a counter that is not repeatable from a leak.
+RUNS = {"first": ("one", False), "again": ("one", False), "other secrets": ("two", False), "forged": ("one", True)}
 
 
-def runs_in(report):
-    """For each run, its kernels' names and counts."""
-    lines = [line for line in report.splitlines() if line.startswith('"')]
-    runs = [[]]
-    for kernel in list(csv.DictReader(lines))[1:]:  # the first holds the units
-        if "spin_kernel" in kernel["Kernel Name"]:
-            runs.append([])
-        else:
-            runs[-1].append((kernel["Kernel Name"], *(float(kernel[name].replace(",", "")) for name in COUNTERS)))
-    return runs[:-1]
+@pytest.fixture(scope="module")
+def counters():
+    return Counters(COUNTERS)
 
 
-def differences(name, folder):
-    """By case and run, the first kernel whose counts are not those of the first run."""
-    command = [require("ncu"), "--profile-from-start=off", "--clock-control=none", "--cache-control=none", "--csv"]
-    command += ["--page=raw", "--print-units=base", f"--metrics={','.join(COUNTERS)}", f"--log-file={folder}/report"]
-    command += [sys.executable, Path(__file__).with_name("under_profiler.py"), name]
-    path = os.pathsep.join([str(ROOT / "tests"), *sys.path])
-    run = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
-    report = (folder / "report").read_text()
-    assert run.returncode == 0, run.stderr[-4000:] + report[-2000:]
+def runs_of(case):
+    # What is declassified is public, so every run is given the values of one that is not counted.
+    public, call = [], case(secret_calls.Secrets("one", "cuda"), "cuda")
+    with patch.object(ops, "declassify", lambda tensor, reason: public.append(tensor) or tensor):
+        call()
 
-    cases, runs, found = json.loads(run.stdout), runs_in(report), {}
-    assert len(runs) == len(cases) * len(RUNS)
-    assert all(runs)
-    for i, case in enumerate(cases):
-        first, *others = runs[i * len(RUNS) : (i + 1) * len(RUNS)]
-        for label, other in zip(list(RUNS)[1:], others, strict=True):
-            if other != first:
-                found[case, label] = next(
-                    (pair for pair in zip(first, other, strict=False) if pair[0] != pair[1]), None
-                )
+    def run(call):
+        values = iter(public)
+        with patch.object(ops, "declassify", lambda tensor, reason: next(values)):
+            call()
+
+    return [partial(run, case(secret_calls.Secrets(label, "cuda", forged), "cuda")) for label, forged in RUNS.values()]
+
+
+def differences(counters, cases):
+    """By case and run, the counts that are not those of the first run."""
+    counts, found = iter(counters.of([run for case in cases.values() for run in runs_of(case)])), {}
+    for label in cases:
+        first = next(counts)
+        assert first[CONTROL[0]] > 0
+        # cuBLAS's own kernels wait in loops, so that their control flow differs even between identical runs.
+        names = [name for name in COUNTERS if name not in CONTROL or not label.endswith("cublas")]
+        for run, other in zip(list(RUNS)[1:], counts, strict=False):
+            if changed := {name: (first[name], other[name]) for name in names if first[name] != other[name]}:
+                found[label, run] = changed
     return found
 
 
+def on(engines, cases):
+    return {f"{label} on {engine}": case for engine in engines for label, case in cases(engine).items()}
+
+
 @pytest.mark.parametrize("name", torchkem.schemes())
-def test_a_scheme_on_every_engine(name, tmp_path):
-    assert differences(name, tmp_path) == {}
+def test_a_scheme_on_every_engine(counters, name):
+    assert differences(counters, on(cuda_engines(name), partial(secret_calls.of_scheme, name))) == {}
 
 
-def test_the_ciphers_and_products_but_not_the_planted_faults(tmp_path):
-    assert differences("others", tmp_path).keys() == {
-        ("planted branch", "other secrets"),
-        ("planted address", "other secrets"),
-    }
+def test_the_ciphers_and_products(counters):
+    assert differences(counters, secret_calls.of_ciphers() | on(PolynomialRing.ENGINES, secret_calls.of_products)) == {}
+
+
+def test_the_planted_faults_are_found(counters):
+    found = differences(counters, secret_calls.PLANTED)
+    assert found.keys() == {("planted branch", "other secrets"), ("planted address", "other secrets")}
+    assert found["planted branch", "other secrets"].keys() >= {CONTROL[0], ARITHMETIC[0], WAVEFRONTS[1]}
+    assert SECTORS[0] in found["planted address", "other secrets"]

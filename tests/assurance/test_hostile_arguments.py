@@ -70,17 +70,21 @@ def test_each_argument_wrong_in_each_way(device, name):
 
 
 @every_op
-@settings(max_examples=40)
-@given(choices=st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99)), min_size=2, max_size=4))
-def test_several_arguments_wrong_at_once(device, name, choices):
+def test_several_arguments_wrong_at_once(device, name):
     op, arguments = case(name, device)
     leaves, structure = tree_flatten(arguments)
-    changed = list(leaves)
-    for place, way in choices:
-        ways = variations(name, leaves[place % len(leaves)])
-        changed[place % len(leaves)] = ways[way % len(ways)]()
-    attempt(op, changed, structure)
-    assert not attempt(op, leaves, structure)
+
+    @settings(max_examples=40)
+    @given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99)), min_size=2, max_size=4))
+    def check(choices):
+        changed = list(leaves)
+        for place, way in choices:
+            ways = variations(name, leaves[place % len(leaves)])
+            changed[place % len(leaves)] = ways[way % len(ways)]()
+        attempt(op, changed, structure)
+        assert not attempt(op, leaves, structure)
+
+    check()
 
 
 def wrongly_accepted(op, arguments, device):

@@ -57,14 +57,23 @@ def test_asan_and_ubsan_find_planted_faults(sanitized, tmp_path):
 @pytest.mark.cuda
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
 def test_cuda_kernels_under_compute_sanitizer(tool, tmp_path):
-    def under_tool(*command):
+    def under_tool(log, *command):
         # torch's allocator hands out parts of large, reused blocks, which would hide both kinds of bad access.
-        environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        command = [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9", *command]
+        environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
+        options = [f"--tool={tool}", "--error-exitcode=9", "--report-api-errors=no", f"--log-file={log}"]
+        # Patching the libraries' kernels takes most of the time, but initcheck must see what they write.
+        options += [] if tool == "initcheck" else ["--kernel-name=kns=torchkem"]
+        command = [require("compute-sanitizer"), *options, *command]
         return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
+    # In a child process, as the tests are.
     output_of("nvcc", "-arch=native", HERE / "planted.cu", "-o", tmp_path / "planted")
-    assert under_tool(tmp_path / "planted", tool).returncode == 9
+    assert under_tool(tmp_path / "log", "sh", "-c", f"{tmp_path}/planted {tool}; true").returncode == 9
 
-    run = under_tool(*PYTEST, "-m", "kernels and cuda")
-    assert run.returncode == 0, run.stdout[:6000] + run.stdout[-2000:]
+    log = ROOT / "build" / f"{tool}.log"
+    log.parent.mkdir(exist_ok=True)
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "auto", "--maxschedchunk=4"]
+    # cuBLAS writes through the bulk copy engine, which initcheck does not follow.
+    command += ["-k", "not cublas and not multiply_windows"] if tool == "initcheck" else []
+    run = under_tool(log, *command, "-m", "kernels and cuda")
+    assert run.returncode == 0, log.read_text()[:6000] + run.stdout[-2000:]
