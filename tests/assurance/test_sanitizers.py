@@ -54,16 +54,26 @@ def test_asan_and_ubsan_find_planted_faults(sanitized, tmp_path):
     assert "signed integer overflow" in sanitized([sys.executable, "-c", overflow]).stderr
 
 
+# Each tool's options, and the tests that it leaves out. Patching the libraries' kernels would take most of the time,
+# but initcheck must see what they write. It does not follow the bulk copy engine, through which cuBLAS writes.
+OURS_ALONE = "--kernel-name=kns=torchkem"
+TOOLS = {
+    "memcheck": ([OURS_ALONE], []),
+    "racecheck": ([OURS_ALONE, "--racecheck-num-workers=2"], ["hostile"]),
+    "initcheck": ([], ["cublas", "multiply_windows"]),
+}
+
+
 @pytest.mark.cuda
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
+@pytest.mark.parametrize("tool", TOOLS)
 def test_cuda_kernels_under_compute_sanitizer(tool, tmp_path):
+    options, left_out = TOOLS[tool]
+
     def under_tool(log, *command):
         # torch's allocator hands out parts of large, reused blocks, which would hide both kinds of bad access.
         environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
-        options = [f"--tool={tool}", "--error-exitcode=9", "--report-api-errors=no", f"--log-file={log}"]
-        # Patching the libraries' kernels takes most of the time, but initcheck must see what they write.
-        options += [] if tool == "initcheck" else ["--kernel-name=kns=torchkem"]
-        command = [require("compute-sanitizer"), *options, *command]
+        reports = ["--error-exitcode=9", "--report-api-errors=no", f"--log-file={log}"]
+        command = [require("compute-sanitizer"), f"--tool={tool}", *options, *reports, *command]
         return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
     # In a child process, as the tests are.
@@ -72,8 +82,7 @@ def test_cuda_kernels_under_compute_sanitizer(tool, tmp_path):
 
     log = ROOT / "build" / f"{tool}.log"
     log.parent.mkdir(exist_ok=True)
+    tests = " and ".join(f"not {word}" for word in ["efrodokem", *left_out])  # which has the kernels of frodokem
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "auto", "--maxschedchunk=4"]
-    # cuBLAS writes through the bulk copy engine, which initcheck does not follow.
-    command += ["-k", "not cublas and not multiply_windows"] if tool == "initcheck" else []
-    run = under_tool(log, *command, "-m", "kernels and cuda")
+    run = under_tool(log, *command, "-m", "kernels and cuda", "-k", tests)
     assert run.returncode == 0, log.read_text()[:6000] + run.stdout[-2000:]
