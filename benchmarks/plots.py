@@ -51,8 +51,11 @@ def engines(axes: Axes, results: list[dict[str, Any]]) -> None:
 
 
 def batches(axes: Axes, results: list[dict[str, Any]]) -> None:
+    places = ["GPU", "GPU with copies", "one CPU core"]
     for label, rates in select(results, r"(?P<series>.+), (?P<x>\d+) rows").items():
-        axes.loglog(list(map(int, rates)), list(rates.values()), "o--" if "decaps" in label else "o-", label=label)
+        call, _, place = label.partition(", ")
+        style = f"C{places.index(place)}.{'--' if call == 'decaps' else '-'}"
+        axes.loglog(list(map(int, rates)), list(rates.values()), style, label=label)
     axes.set(title="ML-KEM-768 with a key per row", xlabel="rows")
 
 

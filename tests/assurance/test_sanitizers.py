@@ -55,7 +55,7 @@ def test_asan_and_ubsan_find_planted_faults(sanitized, tmp_path):
 
 
 # Each tool's options, and the tests that it leaves out. Patching the libraries' kernels would take most of the time,
-# but initcheck must see what they write. It does not follow the bulk copy engine, through which cuBLAS writes.
+# but initcheck must see what they write. It takes the results of cuBLAS for unwritten even so.
 # racecheck stops with an internal error in any test that calls cuBLAS, and takes minutes over every rotation.
 OURS_ALONE = "--kernel-name=kns=torchkem"
 TOOLS = {
