@@ -58,10 +58,11 @@ def test_asan_and_ubsan_find_planted_faults(sanitized, tmp_path):
 # but initcheck must see what they write. It takes the results of cuBLAS for unwritten even so.
 # racecheck stops with an internal error in any test that calls cuBLAS, and takes minutes over every rotation.
 OURS_ALONE = "--kernel-name=kns=torchkem"
+CUBLAS = ["cublas", "multiply_windows"]
 TOOLS = {
     "memcheck": ([OURS_ALONE], []),
-    "racecheck": ([OURS_ALONE, "--racecheck-num-workers=2"], ["cublas", "multiply_windows", "hostile", "every_rotation"]),
-    "initcheck": ([], ["cublas", "multiply_windows"]),
+    "racecheck": ([OURS_ALONE, "--racecheck-num-workers=2"], [*CUBLAS, "hostile", "every_rotation"]),
+    "initcheck": ([], CUBLAS),
 }
 
 
