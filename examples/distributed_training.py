@@ -74,6 +74,7 @@ def main() -> None:
             dcp.save({"job": job}, storage_writer=writer)
         if job.steps % 5 == 0 and dist.get_rank() == 0:
             print(f"step {job.steps} on {options.device}: loss {loss:.6f}{', saved' if job.steps % 10 == 0 else ''}")
+    dist.barrier()  # torch aborts if a gloo thread is still letting go of a tensor when Python exits
     dist.destroy_process_group()
 
 
