@@ -44,6 +44,22 @@ def with_tree(node):
     return encrypted(safetensors_bytes({"__metadata__": {"torchkem": f'{{"version": 1, "tree": {node}}}'}}))
 
 
+def crowding(bits):
+    """Integers with different hashes: a run of slots in the order that a dict tries them, then keys that walk it."""
+    slots = 1 << bits
+    run = list(itertools.accumulate(range(slots // 3), lambda slot, _: (5 * slot + 1) % slots, initial=0))
+    taken = set(run)
+
+    def walks(key):
+        slot = key % slots
+        while key and slot in taken:
+            key >>= 5
+            slot = (5 * slot + key + 1) % slots
+        return slot in taken
+
+    return run + list(itertools.islice(filter(walks, itertools.count(slots)), slots // 3 - 1))
+
+
 def headers():
     body = (b"A" * 64 + b"\n") * 1365
     for name, start, repeated, words in [
@@ -58,6 +74,7 @@ def headers():
 
 def contents():
     colliding = [[["int", i * sys.hash_info.modulus], ["none", None]] for i in range(20_000)]
+    crowded = [[["int", key], ["none", None]] for key in crowding(15)]
     for name, data, words in [
         ("index of an exabyte", encrypted(struct.pack("<Q", 2**60)), "over the limit"),
         ("index that is not there", encrypted(struct.pack("<Q", 99_000_000) + bytes(100_000)), "fewer bytes"),
@@ -66,6 +83,7 @@ def contents():
         ("tree nested deeply", with_tree('["list",[' * 50_000 + "]]" * 50_000), "past a limit"),
         ("integer of a million digits", with_tree(f'["int", {"9" * MIB}]'), "past a limit"),
         ("keys with one hash", with_tree(json.dumps(["dict", colliding])), "past a limit"),
+        ("keys that crowd a dict", with_tree(json.dumps(["dict", crowded])), "past a limit"),
     ]:
         yield f"{name}, load", partial(torchkem.load, io.BytesIO(data), IDENTITY), words, 64 * MIB
         yield f"{name}, pipe", partial(torchkem.load, Trickle(data, MIB), IDENTITY), words, 64 * MIB

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import json
 import sys
 
@@ -9,20 +10,20 @@ import pem_files
 import pytest
 import torch
 from checkpoints import IDENTITY, Trickle, assert_same, loaded, saved
-from past_limits import MIB, claiming
+from past_limits import MIB, claiming, crowding, with_tree
 from support import seeded
 from test_package import python
 
 import torchkem
 from torchkem import CorruptFileError
 from torchkem.age import header, stanzas
-from torchkem.checkpoint import loading, tree
+from torchkem.checkpoint import dict_keys, loading
 
 
 def test_refusals_under_a_cap_on_memory(tmp_path):
     outcomes = json.loads(python("tests/past_limits.py", tmp_path))
     assert [outcomes.pop(f"planted {kind}")[1] for kind in ("bytes", "tensor")] == ["MemoryError", "RuntimeError"]
-    assert len(outcomes) == 50
+    assert len(outcomes) == 54
     for name, (words, error, message, cpu_seconds) in outcomes.items():
         assert error in ("CorruptFileError", "InvalidKeyError"), name
         assert words in message, name
@@ -49,10 +50,37 @@ def test_the_largest_header_that_save_writes_is_within_the_limit():
 
 
 def test_keys_with_one_hash():
-    state = {i * sys.hash_info.modulus: None for i in range(tree.MAX_EQUAL_HASHES)} | {1: None}
+    state = {i * sys.hash_info.modulus: None for i in range(dict_keys.MAX_EQUAL_HASHES)} | {1: None}
     assert_same(loaded(saved(state)), state)
     with pytest.raises(ValueError, match="256 keys with one hash"):
         saved(state | {-sys.hash_info.modulus: None})
+
+
+def test_keys_that_crowd_a_dict():
+    keys = crowding(15)
+    with pytest.raises(ValueError, match="2048 collisions for each key"):
+        saved(dict.fromkeys(keys))
+    # Repeats at the start would leave the crowding keys out of the count for their table.
+    pairs = [[["int", key], ["none", None]] for key in keys[:100] * 200 + keys]
+    with pytest.raises(CorruptFileError, match="past a limit"):
+        loaded(with_tree(json.dumps(["dict", pairs])))
+
+
+def test_collisions_are_counted_as_a_dict_meets_them():
+    hashes, slots, taken, walked = crowding(9), 512, set(), 0
+    for bits in hashes:
+        slot = bits % slots
+        while slot in taken:
+            walked, bits = walked + (bits == 0), bits >> 5
+            slot = (5 * slot + bits + 1) % slots
+        taken.add(slot)
+    assert dict_keys._probes(hashes, slots) == walked > len(hashes) ** 2 // 8
+
+
+def test_the_worst_usual_keys_are_within_the_limits():
+    families = [[i * step for i in range(20_000)] for step in (1, -1, 2**14, 2**24, 2**44, 2**-16, 0.1)]
+    for keys in [*families, list(itertools.product([-2, -1, 0], repeat=8))]:  # -2 and -1 have one hash
+        assert dict_keys.past_a_limit(keys) is None
 
 
 def test_a_name_from_a_file_is_escaped_when_saving_it_again_fails():

@@ -4,7 +4,7 @@ import base64
 import functools
 import json
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from torchkem.checkpoint import dict_keys
 from torchkem.checkpoint.index import DTYPE_NAMES, MAX_DIMENSIONS, MAX_INDEX_BYTES, METADATA
 from torchkem.errors import CorruptFileError, printable
 
@@ -19,7 +20,6 @@ KEY = "torchkem"  # in the safetensors metadata
 VERSION = 1
 MAX_DEPTH = 64
 MAX_INT_BITS = 2048  # Python can always be told to refuse longer numerals
-MAX_EQUAL_HASHES = 256  # among a dict's keys. Numbers can be chosen to collide, and a dict then takes quadratic time
 
 Node = list[Any]
 Path = tuple[Any, ...]
@@ -66,10 +66,6 @@ def _refusal(path: Path, what: str, advice: str) -> TypeError:
     return TypeError(f"{_place(path)}{dotted} is {what}, which cannot be stored. {advice}")
 
 
-def _collide(keys: Collection[object]) -> bool:
-    return len(keys) > MAX_EQUAL_HASHES and max(Counter(map(hash, keys)).values()) > MAX_EQUAL_HASHES
-
-
 class _Flattener:
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
@@ -110,15 +106,16 @@ class _Flattener:
         )
 
     def _mapping(self, value: dict[Any, Any], path: Path) -> Node:
-        if _collide(value):
-            raise ValueError(f"{_place(path)} is over the limit of {MAX_EQUAL_HASHES} keys with one hash.")
-        pairs = []
+        pairs, steps = [], []
         for key, item in value.items():
             key_node, step = ["str", key], key
             if type(key) is not str:  # names come from keys as a reader will see them
                 key_node = self.node(key, (*path, key), is_key=True)
                 step = _Builder(lambda *_: None).value(key_node, ())
             pairs.append([key_node, self.node(item, (*path, step))])
+            steps.append(step)
+        if limit := dict_keys.past_a_limit(steps):
+            raise ValueError(f"{_place(path)} is over the limit of {limit}.")
         node: Node = [next(kind for kind, base in _MAPPINGS.items() if isinstance(value, base)), pairs]
         if isinstance(value, OrderedDict) and hasattr(value, "_metadata"):
             node.append(self.node(value._metadata, (*path, "_metadata")))
@@ -221,7 +218,7 @@ class _Builder:
 
     def _mapping(self, mapping: Any, pairs: list[Any], path: Path) -> Any:
         keys = [self.value(key_node, (*path, None)) for key_node, _ in pairs]
-        if _collide(keys):
+        if dict_keys.past_a_limit(keys):
             raise ValueError
         for key, (_, node) in zip(keys, pairs, strict=True):
             mapping[key] = self.value(node, (*path, key))

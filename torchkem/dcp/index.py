@@ -1,6 +1,7 @@
 """The index of a distributed checkpoint, as nested state. docs/file-format.md defines it.
 
 Anyone with the public key can write one, and torch's planners trust what they are given. So all of it is checked.
+Its numbers index dicts only as text, for the reason in `checkpoint/dict_keys.py`.
 """
 
 import itertools
@@ -146,10 +147,11 @@ def _tile(blocks: list[Block], shape: Shape) -> bool:
 
     Stretch each axis at random, and compare volumes. Only a tiling gives equal ones, but for a chance below 2^-57.
     """
-    axes: list[dict[int, int]] = [defaultdict(lambda: secrets.randbits(64)) for _ in shape]
+    axes: list[dict[str, int]] = [defaultdict(lambda: secrets.randbits(64)) for _ in shape]
 
     def volume(offsets: Iterable[int], sizes: Shape) -> int:
-        return math.prod(axis[at + size] - axis[at] for axis, at, size in zip(axes, offsets, sizes, strict=True))
+        edges = zip(axes, offsets, sizes, strict=True)
+        return math.prod(axis[str(at + size)] - axis[str(at)] for axis, at, size in edges)
 
     if any(min(block.sizes, default=1) < 1 for block in blocks):
         return False
@@ -168,8 +170,8 @@ def _check_nesting(paths: Iterable[tuple[str | int, ...]]) -> None:
     """A planner may rebuild the dicts and lists that these paths lead through."""
     root: dict[Any, Any] = {}
     containers = []
-    for *steps, last in paths:
-        container = root
+    for path in paths:
+        container, (*steps, last) = root, (b"%d" % step if isinstance(step, int) else step for step in path)
         for step in steps:
             if step not in container:
                 containers.append(container.setdefault(step, {}))
@@ -179,9 +181,10 @@ def _check_nesting(paths: Iterable[tuple[str | int, ...]]) -> None:
             raise ValueError("one item lies inside another")
 
     kinds = [set(map(type, container)) for container in containers]
-    if {int, str} in kinds:
+    if {bytes, str} in kinds:
         raise ValueError("a path leads through both a dict and a list")
-    if sum(max(one) + 1 - len(one) for one, kind in zip(containers, kinds, strict=True) if int in kind) > MAX_GAPS:
+    lists = (one for one, kind in zip(containers, kinds, strict=True) if bytes in kind)
+    if sum(max(map(int, one)) + 1 - len(one) for one in lists) > MAX_GAPS:
         raise ValueError(f"its lists have over the limit of {MAX_GAPS} gaps")
 
 

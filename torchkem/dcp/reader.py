@@ -4,7 +4,6 @@ import dataclasses
 import errno
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -82,8 +81,8 @@ class Reader(StorageReader):
     @outside_graphs
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         shards, set_value = self._index.shards, ValueSetter(planner)
-        values: dict[int, list[ReadItem]] = defaultdict(list)
-        blocks: dict[int, list[tuple[ReadItem, Block]]] = defaultdict(list)
+        values: list[list[ReadItem]] = [[] for _ in shards]
+        blocks: list[list[tuple[ReadItem, Block]]] = [[] for _ in shards]
         for item, place in self._places(plan.items):
             if isinstance(place, Block):
                 blocks[place.rank].append((item, place))
@@ -91,7 +90,7 @@ class Reader(StorageReader):
                 values[place].append(item)
 
         dealt = range(len(shards))[plan.storage_data or slice(None)]
-        for rank in sorted({*dealt, *values, *blocks}):
+        for rank in (rank for rank in range(len(shards)) if rank in dealt or values[rank] or blocks[rank]):
             with open_shard(self._directory, shards[rank], self._identities) as file, torch.no_grad():
                 for item in values[rank]:
                     set_value(item, file.value(item.storage_index.fqn))
@@ -102,15 +101,15 @@ class Reader(StorageReader):
 
     def _places(self, items: list[ReadItem]) -> Iterator[tuple[ReadItem, Block | int]]:
         """Each item's block or, if it is no tensor, its rank."""
-        by_offsets: dict[str, dict[Any, Block]] = {}
+        by_offsets: dict[str, dict[str, Block]] = {}  # as text, for the reason in checkpoint/dict_keys.py
         for item in items:
             name = item.storage_index.fqn
             if isinstance(stored := self._index.items[name], int):
                 yield item, stored
                 continue
             if name not in by_offsets:
-                by_offsets[name] = {block.offsets: block for block in stored.blocks}
-            yield item, by_offsets[name][item.storage_index.offset]
+                by_offsets[name] = {str(block.offsets): block for block in stored.blocks}
+            yield item, by_offsets[name][str(tuple(item.storage_index.offset or ()))]
 
 
 def _read_index(directory: Directory, identities: list[Identity]) -> Index:

@@ -1,0 +1,51 @@
+"""Limits on a dict's keys. Python's hashes of numbers are fixed, so keys can be chosen to take quadratic time.
+
+Its hashes of text are random. So wherever numbers from a file index a dict of our own, they go in as text.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+MAX_EQUAL_HASHES = 256
+MAX_PROBES_PER_KEY = 2048  # on average. Millions of multiples of a power of two, the worst usual keys, take 150
+
+
+def past_a_limit(keys: Sequence[object]) -> str | None:
+    """The limit, if there is one."""
+    if len(keys) <= MAX_EQUAL_HASHES or set(map(type, keys)) == {str}:
+        return None
+    hashes = [hash(key) % 2**64 for key in keys]
+    if max(Counter(map(str, hashes)).values()) > MAX_EQUAL_HASHES:
+        return f"{MAX_EQUAL_HASHES} keys with one hash"
+    if len(keys) <= MAX_PROBES_PER_KEY:
+        return None
+    # A repeated key takes no slot, so the count below would be of other tables than the dict's.
+    if len(set(zip(map(str, hashes), keys, strict=True))) < len(keys):
+        return "one entry for each key"
+    # A dict grows through powers of two, to the first that has three slots for each key.
+    tables = (1 << bits for bits in range(MAX_PROBES_PER_KEY.bit_length(), (3 * len(keys)).bit_length() + 1))
+    if any(_probes(hashes[: 2 * slots // 3], slots) > MAX_PROBES_PER_KEY * len(keys) for slots in tables):
+        return f"{MAX_PROBES_PER_KEY} collisions for each key"
+    return None
+
+
+def _probes(hashes: list[int], slots: int) -> int:
+    """The taken slots that CPython passes over as it fills a table, once each hash's 64 bits are used up.
+
+    From there it steps from i to 5i + 1. `taken` is in the order of that cycle, so each such walk is one search.
+    """
+    cycle = np.full(slots, 5, np.uint64).cumprod() // 4 % slots  # (5^k - 1) / 4
+    places = np.empty(slots, np.int64)
+    places[cycle] = np.arange(slots)
+    place, taken, total = places.data, bytearray(slots), 0
+    for unused_bits in hashes:
+        slot = unused_bits % slots
+        while unused_bits and taken[place[slot]]:
+            unused_bits >>= 5
+            slot = (5 * slot + unused_bits + 1) % slots
+        if (free := taken.find(0, place[slot])) < 0:
+            free = taken.find(0)
+        taken[free], total = 1, total + (free - place[slot]) % slots
+    return total
