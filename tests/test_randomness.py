@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from support import REPRESENTATIVE, all_distinct, as_bytes
+from support import REPRESENTATIVE, all_distinct, as_bytes, cuda_engines
 
 import torchkem
 from torchkem import ops
@@ -162,6 +162,29 @@ def test_every_replay_of_a_cuda_graph_draws_again():
         torch.cuda.synchronize()
         del graphs, graph
         gc.collect()
+    assert all_distinct(*secrets)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("name", "engine"), [(name, engine) for name in SCHEMES for engine in cuda_engines(name)])
+def test_a_captured_encaps_follows_its_keys_and_draws_again(name, engine):
+    kem = torchkem.get(name, engine=engine)
+    public_key = kem.keygen(3, device="cuda").public_key
+    keys = {(3,): public_key, (2, 3): public_key.expand(2, 3, -1), (): public_key[0]}
+    kem.encaps(public_key)
+    graph, secrets = torch.cuda.CUDAGraph(), []
+    with torch.cuda.graph(graph):
+        sent = {batch: kem.encaps(key, check_keys=False) for batch, key in keys.items()}
+
+    for _ in range(2):
+        pair = kem.keygen(3, device="cuda")
+        public_key.copy_(pair.public_key)
+        for _ in range(2):
+            graph.replay()
+            for batch, (ciphertext, secret) in sent.items():
+                assert secret.shape[:-1] == batch
+                assert torch.equal(kem.decaps(pair.secret_key if batch else pair.secret_key[0], ciphertext), secret)
+                secrets.append(secret.clone())
     assert all_distinct(*secrets)
 
 

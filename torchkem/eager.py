@@ -23,13 +23,17 @@ def outside_graphs(function: Callable[Parameters, Result]) -> Callable[Parameter
     return call
 
 
+def is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
 def refuse_recording(name: str) -> None:
     """For a call that takes randomness to the host, which a recording would replay unchanged."""
     if (
         torch._C._get_tracing_state() is not None
         or torch.compiler.is_exporting()
         or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        or is_capturing()
     ):
         raise RuntimeError(
             f"torchkem.{name} cannot be traced, exported or captured in a CUDA graph: "

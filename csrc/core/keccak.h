@@ -81,10 +81,10 @@ template <class Lane>
 TORCHKEM_INLINE void permute(Lane (&state)[25]) {
 #ifdef __CUDA_ARCH__
   const uint64_t* constants = kDeviceConstants.of;
-#pragma unroll 1  // all 24 rounds would overflow the instruction cache
 #else
   const uint64_t* constants = kHostConstants.of;
 #endif
+  TORCHKEM_KEEP_LOOP
   for (int i = 0; i < kRounds; i += 2) {
     Lane other[25];
     round(state, other, constants[i]);

@@ -67,7 +67,16 @@ void record_draw(uint8_t* out, cudaGraph_t graph, Stream stream) {
   cudaUserObject_t owner;
   check(cudaUserObjectCreate(&owner, seed, release, 1, cudaUserObjectNoDestructorSync));
   check(cudaGraphRetainUserObject(graph, owner, 1, cudaGraphUserObjectMove));
-  check(cudaLaunchHostFunc(stream, refill, seed));
+
+  // The refill is slow and waits for nothing, so it runs beside what was captured before it. Replays never overlap.
+  cudaHostNodeParams call{refill, seed};
+  cudaGraphNode_t refilled;
+  check(cudaGraphAddHostNode(&refilled, graph, nullptr, 0, &call));
+#if CUDART_VERSION >= 13000
+  check(cudaStreamUpdateCaptureDependencies(stream, &refilled, nullptr, 1, cudaStreamAddCaptureDependencies));
+#else
+  check(cudaStreamUpdateCaptureDependencies(stream, &refilled, 1, cudaStreamAddCaptureDependencies));
+#endif
   check(cudaMemcpyAsync(out, seed, kSeedBytes, cudaMemcpyHostToDevice, stream));
 }
 

@@ -4,10 +4,14 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.kem import calls
+from torchkem.eager import is_capturing
+from torchkem.kem import batching, calls
 from torchkem.kem.checks import Batch, Checks
 from torchkem.kem.results import Encapsulation, KeyPair
 from torchkem.kem.scheme import Prepared, Scheme
+from torchkem.slicing import without_repeats
+
+_EARLY_KEY_BYTES = 128 << 20  # of scratch. A larger batch has little to gain, and would copy parts of its keys
 
 
 def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None, coins: Tensor | None) -> KeyPair:
@@ -35,10 +39,20 @@ def encaps(
     shape = None if batch is None else checks.batch(batch)
     if coins is not None:
         checks.same_device(checks.bytes(coins, "encaps_coins"), "coins", key[0].device, "like the key")
+    elif not prepared and not check and _is_small_capture(scheme, key[0]):
+        # A replay then expands the key while it waits for the host to draw its seed.
+        parts = batching.map_rows(scheme, scheme.prepare_public_key, without_repeats(key[0]))
+        key, prepared = [part.expand(*key[0].shape[:-1], -1) for part in parts], True
     randomness = ops.entropy(key[0]) if coins is None else coins
     return Encapsulation(
         *calls.encaps(scheme.name, scheme.engine, list(key), prepared, check, randomness, coins is None, shape)
     )
+
+
+def _is_small_capture(scheme: Scheme, key: Tensor) -> bool:
+    if torch.compiler.is_compiling() or not key.is_cuda or not is_capturing():
+        return False
+    return key.shape[:-1].numel() * scheme.scratch_bytes <= _EARLY_KEY_BYTES
 
 
 def decaps(scheme: Scheme, key: Prepared, ciphertext: Tensor, *, prepared: bool, check: bool) -> Tensor:
