@@ -54,22 +54,39 @@ def test_asan_and_ubsan_find_planted_faults(sanitized, tmp_path):
     assert "signed integer overflow" in sanitized([sys.executable, "-c", overflow]).stderr
 
 
-# Each tool's options, and the tests that it leaves out. Patching the libraries' kernels would take most of the time,
-# but initcheck must see what they write. It takes the results of cuBLAS for unwritten even so.
-# racecheck stops with an internal error in any test that calls cuBLAS, and takes minutes over every rotation.
+def any_of(*words):
+    return f"({' or '.join(words)})"
+
+
+# Besides the tests of kernels, those of odd batch sizes, shapes and alignments. efrodokem has the kernels of frodokem.
+MATMUL = "test_matmul and " + any_of("python_integers", "each_size", "broadcast")
+ALL = any_of("kernels", MATMUL, "test_batch_sizes", "any_strides", "broadcasting_and_slices", "chunk_boundary")
+ALL += " and not efrodokem"
+
+# racecheck stops with an internal error in a test that calls cuBLAS, and initcheck takes its results for unwritten.
+NO_CUBLAS = f"{ALL} and not cublas and not multiply_windows"
+
+# racecheck takes about 10 us for each access to shared memory, so all tests would take hours. It gets those of the ops
+# and one known answer for each set, less the longest. They launch every kernel that has shared memory.
+OF_OPS = any_of("test_ops_", "opcheck", "test_convolve", "test_products", "test_matmul")
+OF_SETS = any_of("acvp", "first_nist_record and (640-shake or not test_frodo)", "designers_code")
+LONG_ON_INT32 = "cuda-int32 and not " + any_of("short_length", "any_strides", "broadcast", "lightsaber", "test_frodo")
+LONG = any_of("sponge_pads", "every_rotation", LONG_ON_INT32)
+RACES = f"{NO_CUBLAS} and {any_of(OF_OPS, OF_SETS)} and not {LONG}"
+
+# Patching the libraries' kernels would take most of the time, but initcheck must see what they write.
 OURS_ALONE = "--kernel-name=kns=torchkem"
-CUBLAS = ["cublas", "multiply_windows"]
 TOOLS = {
-    "memcheck": ([OURS_ALONE], []),
-    "racecheck": ([OURS_ALONE, "--racecheck-num-workers=2"], [*CUBLAS, "hostile", "every_rotation"]),
-    "initcheck": ([], CUBLAS),
+    "memcheck": ([OURS_ALONE], ALL),
+    "racecheck": ([OURS_ALONE, "--racecheck-num-workers=2"], RACES),
+    "initcheck": ([], NO_CUBLAS),
 }
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("tool", TOOLS)
 def test_cuda_kernels_under_compute_sanitizer(tool, tmp_path):
-    options, left_out = TOOLS[tool]
+    options, tests = TOOLS[tool]
 
     def under_tool(log, *command):
         # torch's allocator hands out parts of large, reused blocks, which would hide both kinds of bad access.
@@ -84,7 +101,6 @@ def test_cuda_kernels_under_compute_sanitizer(tool, tmp_path):
 
     log = ROOT / "build" / f"{tool}.log"
     log.parent.mkdir(exist_ok=True)
-    tests = " and ".join(f"not {word}" for word in ["efrodokem", *left_out])  # which has the kernels of frodokem
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "auto", "--maxschedchunk=4"]
-    run = under_tool(log, *command, "-m", "kernels and cuda", "-k", tests)
+    run = under_tool(log, *command, "-m", "cuda", "-k", tests)
     assert run.returncode == 0, log.read_text()[:6000] + run.stdout[-2000:]
