@@ -9,7 +9,7 @@ import sys
 import pem_files
 import pytest
 import torch
-from checkpoints import IDENTITY, Trickle, assert_same, loaded, saved
+from checkpoints import IDENTITY, Trickle, assert_same, encrypted, loaded, safetensors_bytes, saved
 from past_limits import MIB, claiming, crowding, with_tree
 from support import seeded
 from test_package import python
@@ -17,7 +17,7 @@ from test_package import python
 import torchkem
 from torchkem import CorruptFileError
 from torchkem.age import header, stanzas
-from torchkem.checkpoint import dict_keys, loading
+from torchkem.checkpoint import dict_keys, index, loading
 
 
 def test_refusals_under_a_cap_on_memory(tmp_path):
@@ -28,6 +28,22 @@ def test_refusals_under_a_cap_on_memory(tmp_path):
         assert error in ("CorruptFileError", "InvalidKeyError"), name
         assert words in message, name
         assert cpu_seconds < 3, name  # the promise is one second, and a busy machine gets some room
+
+
+def test_a_false_claim_in_a_long_index_is_refused_unparsed(monkeypatch):
+    metadata = {"long": " " * MIB, 'a"data_offsets': '{"data_offsets":[0,99]}'}
+    state = {'"data_offsets":[0,99]': torch.ones(9, dtype=torch.uint8)}
+    assert_same(loaded(saved(state, metadata=metadata)), state)
+
+    entry = {"dtype": "U8", "shape": [10], "data_offsets": [0, 10]}
+    monkeypatch.setattr(index, "decode", lambda _: pytest.fail("the index was parsed"))
+    with pytest.raises(CorruptFileError, match="index claims"):
+        loaded(encrypted(safetensors_bytes({"__metadata__": metadata, "t": entry}, bytes(9))))
+
+
+def test_the_search_for_a_false_claim_compares_numbers():
+    for size, end in itertools.product([0, 9, 10, 99, 190, 899, 1000], range(1100)):
+        assert index.ends_past(b'{"data_offsets" : [ 0,\n%d]}' % end, size) == (end > size)
 
 
 def test_a_pipe_gets_no_memory_until_it_has_sent_a_sixteenth(device, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -99,6 +100,16 @@ def decode_length(start: bytes) -> int:
     if length > MAX_INDEX_BYTES:
         raise not_safetensors(f"its index would be over the limit of {MAX_INDEX_BYTES} bytes")
     return length
+
+
+def ends_past(text: bytes, size: int) -> bool:
+    """Whether a search, which is far quicker than `decode`, finds a tensor that ends after `size` bytes of data."""
+    digits = str(size)
+    # A greater number has more digits, or the same ones up to one that is greater.
+    greater = [rf"{digits[:i]}[{int(d) + 1}-9]\d{{{len(digits) - i - 1}}}" for i, d in enumerate(digits) if d != "9"]
+    greater.append(rf"\d{{{len(digits) + 1}}}")
+    pattern = rf'"data_offsets"\s*:\s*\[\s*\d+\s*,\s*(?:{"|".join(greater)})'
+    return re.search(pattern.encode(), text) is not None
 
 
 def decode(text: bytes) -> Index:

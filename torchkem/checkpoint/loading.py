@@ -15,11 +15,14 @@ from torchkem.age.sources import TensorSource, open_source
 from torchkem.checkpoint import index, tree
 from torchkem.checkpoint.index import Entry, Index
 from torchkem.eager import outside_graphs
+from torchkem.errors import CorruptFileError
 from torchkem.memory import destination
 from torchkem.ops.ciphers import CHUNK_BYTES
 from torchkem.progress import progress_bar
 
 Device = torch.device | str | int | None
+
+_SLOW_INDEX_BYTES = 1 << 20  # a longer index is searched for a false claim before it is parsed
 
 
 @outside_graphs
@@ -61,7 +64,10 @@ def read_index(decryptor: Decryptor) -> Index:
     end = index.LENGTH_BYTES + index.decode_length(start[: index.LENGTH_BYTES])
     if end > len(start):
         start += to_bytes(decryptor.read(len(start), end))
-    found = index.decode(start[index.LENGTH_BYTES : end])
+    text = start[index.LENGTH_BYTES : end]
+    if end > _SLOW_INDEX_BYTES and decryptor.size is not None and index.ends_past(text, decryptor.size - end):
+        raise _wrong_length()
+    found = index.decode(text)
     if decryptor.size is not None:
         _expect_end(decryptor, found)
     return found
@@ -69,7 +75,11 @@ def read_index(decryptor: Decryptor) -> Index:
 
 def _expect_end(decryptor: Decryptor, found: Index) -> None:
     if decryptor.size != found.data_end:
-        raise index.not_safetensors("its length is not the one that its index claims")
+        raise _wrong_length()
+
+
+def _wrong_length() -> CorruptFileError:
+    return index.not_safetensors("its length is not the one that its index claims")
 
 
 def read_state(decryptor: Decryptor, progress: bool = False) -> Any:
