@@ -53,7 +53,6 @@ def main():
     if unknown := set(options.targets) - set(TARGETS):
         parser.error(f"there is no target {', '.join(sorted(unknown))}")
 
-    failed = []
     for name in options.targets or TARGETS:
         print(f"== {name}", flush=True)
         if options.replay:
@@ -61,8 +60,7 @@ def main():
         elif os.fork() == 0:  # libFuzzer runs once in a process
             fuzz(name, options.seconds)
         elif os.wait()[1]:
-            failed.append(name)
-    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+            sys.exit(f"failed: {name}")  # and as it ended, it removed the other targets' files
 
 
 if __name__ == "__main__":

@@ -209,7 +209,7 @@ def mutate(data, random):
     """One edit: to a value, if `data` is JSON, or else to its bytes."""
     with suppress(ValueError, RecursionError):
         root = [json.loads(data)]
-        places = list(_places(root))
+        places = list(places_in(root))
         (container, key), (other, other_key) = random.choice(places), random.choice(places)
         value = random.choice([random.choice(VALUES), json.loads(json.dumps(other[other_key]))])
         action = "replace" if container is root else random.choice(["replace", "replace", "remove", "add"])
@@ -228,8 +228,8 @@ def mutate(data, random):
     return data[:start] + new + data[start + old :]
 
 
-def _places(container):
+def places_in(container):
     for key in container if isinstance(container, dict) else range(len(container)):
         yield container, key
         if isinstance(container[key], dict | list):
-            yield from _places(container[key])
+            yield from places_in(container[key])

@@ -1,11 +1,14 @@
 """Seeded fuzzing of every parser. fuzz.py runs the same targets for longer, guided by coverage."""
 
 import base64
+import copy
 import json
 import random
 
+import numpy as np
 import pytest
-from fuzz_targets import TARGETS, mutate
+import torch
+from fuzz_targets import DCP_INDEX, TARGETS, load_with_index, mutate, places_in
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pyasn1.codec.der import decoder
@@ -32,6 +35,16 @@ def fuzz(name):
 @pytest.mark.parametrize("name", TARGETS)
 def test_only_the_documented_errors_come_out(name):
     fuzz(name)
+
+
+@pytest.mark.parametrize("array", [np.ones(2, np.int64), torch.ones(2), torch.ones(0)], ids=str)
+def test_an_array_in_any_place_of_a_distributed_index(array):
+    # Comparing one raises, where any other value would only be unequal.
+    state = copy.deepcopy(DCP_INDEX)
+    for container, key in list(places_in(state)):
+        before, container[key] = container[key], array
+        load_with_index(state)
+        container[key] = before
 
 
 def unguarded_walk(text, leaf):

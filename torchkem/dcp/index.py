@@ -76,7 +76,7 @@ def decode(state: object, size: int) -> Index:
     match state:
         case {"dcp_version": int(version)} if version > VERSION:
             raise CorruptFileError("this checkpoint is in a newer version of the format. Upgrade torchkem to read it.")
-        case {"dcp_version": 1, "shards": list(shards), "items": dict(items), "planner_data": planner_data}:
+        case {"dcp_version": int(1), "shards": list(shards), "items": dict(items), "planner_data": planner_data}:
             try:
                 index = Index(list(map(_shard, shards)), _items(items, size), planner_data)
                 check(index)
@@ -170,7 +170,7 @@ def _check_nesting(paths: Iterable[tuple[str | int, ...]]) -> None:
     """A planner may rebuild the dicts and lists that these paths lead through."""
     root: dict[Any, Any] = {}
     containers = []
-    for path in paths:
+    for path in paths:  # a list's indices become bytes, which stay apart from a dict's keys
         container, (*steps, last) = root, (b"%d" % step if isinstance(step, int) else step for step in path)
         for step in steps:
             if step not in container:
