@@ -17,12 +17,13 @@ def past_a_limit(keys: Sequence[object]) -> str | None:
     if len(keys) <= MAX_EQUAL_HASHES or set(map(type, keys)) == {str}:
         return None
     hashes = [hash(key) % 2**64 for key in keys]
-    if max(Counter(map(str, hashes)).values()) > MAX_EQUAL_HASHES:
+    as_text = list(map(str, hashes))
+    if max(Counter(as_text).values()) > MAX_EQUAL_HASHES:
         return f"{MAX_EQUAL_HASHES} keys with one hash"
     if len(keys) <= MAX_PROBES_PER_KEY:
         return None
     # A repeated key takes no slot, so the count below would be of other tables than the dict's.
-    if len(set(zip(map(str, hashes), keys, strict=True))) < len(keys):
+    if len(set(zip(as_text, keys, strict=True))) < len(keys):
         return "one entry for each key"
     # A dict grows through powers of two, to the first that has three slots for each key.
     tables = (1 << bits for bits in range(MAX_PROBES_PER_KEY.bit_length(), (3 * len(keys)).bit_length() + 1))
