@@ -67,7 +67,7 @@ ALL += " and not efrodokem"
 NO_CUBLAS = f"{ALL} and not cublas and not multiply_windows"
 
 # racecheck takes about 10 us for each access to shared memory, so all tests would take hours. It gets those of the ops
-# and one known answer for each set, less the longest. They launch every kernel that has shared memory.
+# and most sets' known answers, less the longest. They launch every kernel that has shared memory.
 OF_OPS = any_of("test_ops_", "opcheck", "test_convolve", "test_products", "test_matmul")
 OF_SETS = any_of("acvp", "first_nist_record and (640-shake or not test_frodo)", "designers_code")
 LONG_ON_INT32 = "cuda-int32 and not " + any_of("short_length", "any_strides", "broadcast", "lightsaber", "test_frodo")
