@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
+from torchkem.eager import is_capturing
 from torchkem.hpke.schedule import key_and_nonce
 from torchkem.kem.batching import as_rows
 from torchkem.ops.ciphers import TAG_BYTES
@@ -23,7 +24,7 @@ def _seal_fake(records: Tensor, enc: Tensor, *_: object) -> Tensor:
 def hpke_seal(
     records: Tensor, enc: Tensor, secret: Tensor, aad: Tensor, lengths: Tensor | None, info: Sequence[int], suite: str
 ) -> Tensor:
-    if lengths is not None and lengths.is_cuda and torch.cuda.is_current_stream_capturing():
+    if lengths is not None and lengths.is_cuda and is_capturing():
         raise RuntimeError("HPKE seal: checking lengths waits for the GPU, which a CUDA graph cannot do.")
     key, nonce = key_and_nonce(suite, as_rows(secret), bytes(info))
     sealed = ops.seal_records(key, nonce, as_rows(aad), as_rows(enc), as_rows(records), _column(lengths))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
+from torchkem.eager import is_capturing
 from torchkem.errors import InvalidKeyError
 from torchkem.kem.registry import SCHEMES
 from torchkem.kem.scheme import Scheme, Sizes
@@ -103,7 +104,7 @@ class Checks:
         return [b if a == 1 else a for a, b in pairs]
 
     def may_wait(self, key: Tensor) -> None:
-        if key.is_cuda and torch.cuda.is_current_stream_capturing():
+        if key.is_cuda and is_capturing():
             raise RuntimeError(
                 f"{self.where}: checking keys waits for the GPU, which a CUDA graph cannot do.\n"
                 "Pass check_keys=False, or capture a module that was prepared beforehand."

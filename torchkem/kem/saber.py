@@ -68,11 +68,12 @@ class Saber(Scheme):
     def decaps(self, key: Prepared, c: Tensor) -> Tensor:
         """Saber.KEM.Decaps."""
         A, b, s, h, z = key
+        c_hash = H(c)  # first, since it needs no views and so starts a GPU soonest
         m = self._decrypt(s, c)
         K, r = G(m, h)
         c_again = self._encrypt(A, b, m, r)
         # Which rows match is secret, so one op compares and chooses, and no mask reaches Python.
-        return H(ops.select_if_equal(c, c_again, K, z), H(c))
+        return H(ops.select_if_equal(c, c_again, K, z), c_hash)
 
     def prepare_public_key(self, pk: Tensor) -> Prepared:
         return *self._expand(pk), H(pk)
