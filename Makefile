@@ -64,7 +64,7 @@ lint: build ## ruff, mypy and clang-format
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror csrc/*/* tests/assurance/*.cpp tests/assurance/*.cu tests/assurance/*.h
+	$(BIN)/clang-format --dry-run --Werror $$(find csrc -type f) tests/assurance/*.cpp tests/assurance/*.cu tests/assurance/*.h
 
 wheel: $(VENV)/.tools ## build a wheel and an sdist in dist/
 	$(BIN)/python -m build --no-isolation --sdist --wheel

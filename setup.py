@@ -68,7 +68,7 @@ class Plan:
         ]
 
     def compile(self, tool: list[str], sources: list[Path], folder: str) -> list[str]:
-        objects = [f"{folder}/{source.stem}.o" for source in sources]
+        objects = [f"{folder}/{source.parent.name}/{source.stem}.o" for source in sources]
         for source, target in zip(sources, objects, strict=True):
             escaped = re.sub(r"([$ :])", r"$\1", str(source))
             self.lines.append(f"build {target}: compile {escaped}\n  tool = {self.command(tool)}")
@@ -97,11 +97,11 @@ def plan_build() -> Plan:
     cxx += shlex.split(os.environ.get("CXXFLAGS", ""))
     plan = Plan()
 
-    info, level = CSRC / "bindings/build_info.cpp", CSRC / "cpu/level.cpp"
+    info, level = CSRC / "bindings/common/build_info.cpp", CSRC / "cpu/common/level.cpp"
     flags = ["-isystem", str(torch / "include"), "-DTORCH_TARGET_VERSION=0x020a000000000000"]
     flags += ["-DTORCHKEM_CUDA"] if nvcc else []
-    objects = plan.compile([*cxx, *flags], [*sorted({*CSRC.glob("bindings/*.cpp")} - {info}), level], "bindings")
-    kernels = sorted({*CSRC.glob("cpu/*.cpp")} - {level})
+    objects = plan.compile([*cxx, *flags], [*sorted({*CSRC.glob("bindings/**/*.cpp")} - {info}), level], "bindings")
+    kernels = sorted({*CSRC.glob("cpu/*/*.cpp")} - {level})
     for name, features in LEVELS.items():
         objects += plan.compile([*cxx, f"-DTORCHKEM_LEVEL={name}", *features.split()], kernels, name)
 
@@ -109,7 +109,7 @@ def plan_build() -> Plan:
     if nvcc:
         flags = [f"-gencode=arch=compute_{name.partition('_')[2]},code={name}" for name in architectures]
         flags += ["-Xcompiler=-fPIC,-fvisibility=hidden", "-Xfatbin=-compress-all"]
-        objects += plan.compile([nvcc, *common, *flags], sorted(CSRC.glob("cuda/*.cu")), "cuda")
+        objects += plan.compile([nvcc, *common, *flags], sorted(CSRC.glob("cuda/*/*.cu")), "cuda")
         libraries += [*cuda_library_directories(nvcc), "-lcudart_static", "-lpthread", "-lrt"]
     plan.link(linker, objects, [*libraries, *shlex.split(os.environ.get("LDFLAGS", ""))], OPS)
 

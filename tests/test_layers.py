@@ -63,6 +63,16 @@ def test_a_planted_import_is_found(line):
 
 @pytest.mark.parametrize("folder", MAY_INCLUDE)
 def test_native_code_includes_only_from_below(folder):
-    source = "".join(path.read_text() for path in (ROOT / "csrc" / folder).iterdir())
+    source = "".join(path.read_text() for path in (ROOT / "csrc" / folder).rglob("*.*"))
     assert set(re.findall(r'#include "(\w+)/', source)) == MAY_INCLUDE[folder]
     assert bool(re.search(r"#include <(torch|ATen|c10|pybind11)/", source)) == (folder == "bindings")
+
+
+def test_a_family_of_ops_has_one_name_everywhere():
+    families = {path.stem for path in (ROOT / "csrc/bindings").glob("*.cpp")}
+    for folder in ("core", "cpu", "cuda"):
+        assert {path.name for path in (ROOT / "csrc" / folder).iterdir()} == families | {"common"}
+    for family in families:
+        bound = re.findall(r"TORCHKEM_OP\((\w+)\)", (ROOT / f"csrc/bindings/{family}.cpp").read_text())
+        assert set(bound) <= set(re.findall(r"def (\w+)", (ROOT / f"torchkem/ops/{family}.py").read_text()))
+        assert (ROOT / f"csrc/core/{family}/jobs.h").exists()

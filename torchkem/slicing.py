@@ -7,7 +7,7 @@ from torch import Tensor
 
 Index = tuple[slice, ...]
 
-CPU_ROWS_PER_TASK = 32  # the fewest that most ops give to a thread; see csrc/cpu/run.h
+CPU_ROWS_PER_TASK = 32  # the fewest that most ops give to a thread; see csrc/cpu/common/run.h
 
 
 def without_repeats(tensor: Tensor, item_dims: int = 1) -> Tensor:

@@ -1,36 +1,10 @@
-// Ops on byte strings: randomness, hashing, joining and choosing.
-#include "bindings/call.h"
-#include "core/chacha.h"
-#include "core/os_random.h"
-#include "core/sha256.h"
+// Ops on byte strings: hashing, joining and choosing.
+#include "bindings/common/call.h"
+#include "core/bytes/jobs.h"
+#include "core/bytes/sha256.h"
 
 namespace torchkem::bindings {
 namespace {
-
-Tensor entropy(const Tensor& anchor) {
-  Call call(anchor, 1);
-  uint8_t* seed = call.output(kSeedBytes).data;
-#ifdef TORCHKEM_CUDA
-  if (anchor.is_cuda()) {
-    torch::stable::accelerator::DeviceGuard guard(anchor.get_device_index());
-    cuda::draw_seed(seed, current_stream(anchor.get_device_index()));
-    return call.result(0);
-  }
-#endif
-  draw_seed(seed);
-  return call.result(0);
-}
-
-Tensor expand_seed(const Tensor& seed, int64_t first_row, int64_t rows, int64_t blocks) {
-  Call call(seed, rows);
-  STD_TORCH_CHECK(width_of(seed) == kSeedBytes && seed.size(0) == 1, "torchkem: expected one 32-byte seed");
-  STD_TORCH_CHECK(first_row >= 0 && first_row <= INT64_MAX - 2 * kMaxRows, "torchkem: first_row is out of range");
-  within(blocks, 1, INT32_MAX / kMaxRows, "blocks");
-  return call.run(ExpandSeed{.seed = call.aligned(seed, kSeedBytes),
-                             .out = call.output(blocks * chacha::kBlockBytes),
-                             .first_row = first_row,
-                             .blocks = Divider::by(blocks)});
-}
 
 Tensor sponge(const std::vector<Tensor>& message, int64_t rate, int64_t suffix, int64_t size) {
   Call call(message);
@@ -69,8 +43,6 @@ Tensor select_if_equal(const Tensor& a, const Tensor& b, const Tensor& if_equal,
 }
 
 void define(Library& library) {
-  TORCHKEM_OP(entropy);
-  TORCHKEM_OP(expand_seed);
   TORCHKEM_OP(sponge);
   TORCHKEM_OP(hash_sha256);
   TORCHKEM_OP(concat);

@@ -1,8 +1,8 @@
-// X25519, and ChaCha20-Poly1305 over the chunks of a stream or over records.
+// X25519, AES, and ChaCha20-Poly1305 over the chunks of a stream or over records.
 #include <cstring>
 
-#include "bindings/call.h"
-#include "core/cipher_jobs.h"
+#include "bindings/common/call.h"
+#include "core/ciphers/jobs.h"
 
 namespace torchkem::bindings {
 namespace {
@@ -16,6 +16,12 @@ Tensor x25519_base(const Tensor& scalar) {
   static const auto comb = torchkem::x25519::Comb::of_base_point();
   Call call({scalar});
   return call.run(X25519Base{.scalar = call.input(scalar, 32), .out = call.output(32), .comb = comb});
+}
+
+Tensor aes256_ctr(const Tensor& key, int64_t size) {
+  Call call({key});
+  int bytes = multiple_of(AesCtr::kBlockBytes, size, AesCtr::kMaxBlocks * AesCtr::kBlockBytes, "size");
+  return call.run(AesCtr{.key = call.aligned(key, AesCtr::kKeyBytes), .out = call.output(bytes)});
 }
 
 bool is_bytes(const Tensor& tensor) { return tensor.scalar_type() == ScalarType::Byte && tensor.is_contiguous(); }
@@ -108,6 +114,7 @@ std::tuple<Tensor, Tensor> open_records(const Tensor& key, const Tensor& nonce, 
 void define(Library& library) {
   TORCHKEM_OP(x25519);
   TORCHKEM_OP(x25519_base);
+  TORCHKEM_OP(aes256_ctr);
   TORCHKEM_OP(seal_chunks);
   TORCHKEM_OP(open_chunks);
   TORCHKEM_OP(seal_records);

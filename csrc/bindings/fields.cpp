@@ -1,6 +1,7 @@
 // Ops on strings of bit fields.
-#include "bindings/call.h"
-#include "core/keccak.h"
+#include "bindings/common/call.h"
+#include "core/bytes/keccak.h"
+#include "core/fields/jobs.h"
 
 namespace torchkem::bindings {
 namespace {

@@ -1,26 +1,15 @@
 // The ops that only LAC has so far.
 #include <bit>
 
-#include "bindings/convolve_call.h"
-#include "core/lac_jobs.h"
+#include "bindings/common/call.h"
+#include "core/lac/jobs.h"
 
 namespace torchkem::bindings {
 namespace {
 
-int multiple_of(int unit, int64_t value, int64_t most, const char* name) {
-  STD_TORCH_CHECK(value % unit == 0, "torchkem: ", name, " must be a multiple of ", unit, ", got ", value);
-  return within(value, unit, most, name);
-}
-
 int places(int64_t n) {
   STD_TORCH_CHECK(std::has_single_bit<unsigned>(within(n, 64, kMaxPlaces, "n")), "torchkem: n must be a power of two");
   return n;
-}
-
-Tensor aes256_ctr(const Tensor& key, int64_t size) {
-  Call call({key});
-  int bytes = multiple_of(AesCtr::kBlockBytes, size, AesCtr::kMaxBlocks * AesCtr::kBlockBytes, "size");
-  return call.run(AesCtr{.key = call.aligned(key, AesCtr::kKeyBytes), .out = call.output(bytes)});
 }
 
 Tensor replace_large_bytes(const Tensor& data, const Tensor& first_link, int64_t bound) {
@@ -44,12 +33,6 @@ Tensor place_signs(const Tensor& positions, int64_t n) {
   Call call({positions});
   int size = multiple_of(2 * 64, width_of(positions), 2 * kMaxPositions, "the positions' length");
   return call.run(PlaceSigns{.positions = call.input(positions, size), .out = call.output<int16_t>(places(n))});
-}
-
-Tensor residues(const Tensor& a, int64_t n, int64_t q) {
-  ConvolveCall call({a}, n, q);
-  return call.run(
-      Narrow{.in = call.polys(a, 1, call.q), .out = call.output<int16_t>(padded(call.n)), .n = call.n, .count = 1});
 }
 
 Tensor bch_encode(const Tensor& message, int64_t size, const std::vector<int64_t>& generator) {
@@ -80,11 +63,9 @@ Tensor bch_decode(const Tensor& word, int64_t size, int64_t length, int64_t t, i
 }
 
 void define(Library& library) {
-  TORCHKEM_OP(aes256_ctr);
   TORCHKEM_OP(replace_large_bytes);
   TORCHKEM_OP(sample_positions);
   TORCHKEM_OP(place_signs);
-  TORCHKEM_OP(residues);
   TORCHKEM_OP(bch_encode);
   TORCHKEM_OP(bch_decode);
 }

@@ -1,8 +1,8 @@
 // Ops on matrices mod q.
 #include <optional>
 
-#include "bindings/call.h"
-#include "core/matrix.h"
+#include "bindings/common/call.h"
+#include "core/matrices/jobs.h"
 
 namespace torchkem::bindings {
 namespace {

@@ -1,7 +1,8 @@
 // The stages of ML-KEM and NewHope.
-#include "bindings/call.h"
-#include "core/mod12289.h"
-#include "core/mod3329.h"
+#include "bindings/common/call.h"
+#include "core/ntt/jobs.h"
+#include "core/ntt/mod12289.h"
+#include "core/ntt/mod3329.h"
 
 namespace torchkem::bindings {
 namespace {

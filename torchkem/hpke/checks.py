@@ -10,7 +10,7 @@ from torchkem.kem import KEM, Decapsulator, Encapsulator
 from torchkem.kem import checks as kem_checks
 from torchkem.kem.checks import describe
 
-# What one launch takes; see csrc/bindings/call.h.
+# What one launch takes; see csrc/bindings/common/call.h.
 MAX_ROWS = MAX_ROW_BYTES = 1 << 24
 
 

@@ -4,7 +4,7 @@ Operands are [rows, width] tensors with any strides. An operand may have fewer r
 divides theirs; each of its rows then serves a group of consecutive rows. The jobs in `csrc/core/` define the results.
 """
 
-from torchkem.ops.bytestrings import (
+from torchkem.ops.bytes import (
     concat,
     hmac_sha256,
     select_if_equal,
@@ -15,31 +15,27 @@ from torchkem.ops.bytestrings import (
     shake256,
     sponge,
 )
-from torchkem.ops.ciphers import open_chunks, open_records, seal_chunks, seal_records, x25519, x25519_base
+from torchkem.ops.ciphers import aes256_ctr, open_chunks, open_records, seal_chunks, seal_records, x25519, x25519_base
 from torchkem.ops.constants import constant
-from torchkem.ops.cyclic import (
-    invert,
-    lift,
-    pack_trits,
-    padded,
-    reduce_phi,
-    sample_fixed_weight,
-    sample_ternary,
-    select_if_well_formed,
-    unpack_trits,
+from torchkem.ops.convolve import convolve, join_limbs, limb_windows, multiply_windows, residues
+from torchkem.ops.ctru_prime import (
+    decode_e8,
+    encode_e8,
+    invert_prime,
+    mixed_radix_bytes,
+    pack_mixed_radix,
+    unpack_mixed_radix,
 )
 from torchkem.ops.devices import require_device
 from torchkem.ops.fields import pack_bits, sample_fields, unpack_bits
 from torchkem.ops.lac import (
-    aes256_ctr,
     bch_decode,
     bch_encode,
     place_signs,
     replace_large_bytes,
-    residues,
     sample_positions,
 )
-from torchkem.ops.library import CPU_LEVEL, HAS_CUDA
+from torchkem.ops.library import CPU_LEVEL, HAS_CUDA, padded
 from torchkem.ops.matrices import (
     MATRIX_ENGINES,
     expand_matrix,
@@ -50,6 +46,16 @@ from torchkem.ops.matrices import (
     sample_matrix,
     unpack_matrix,
 )
+from torchkem.ops.ntru import (
+    invert,
+    lift,
+    pack_trits,
+    reduce_phi,
+    sample_fixed_weight,
+    sample_ternary,
+    select_if_well_formed,
+    unpack_trits,
+)
 from torchkem.ops.ntt import (
     fields_below,
     ntt_decrypt_product,
@@ -58,15 +64,6 @@ from torchkem.ops.ntt import (
     sample_cbd,
     sample_uniform,
 )
-from torchkem.ops.prime import (
-    decode_e8,
-    encode_e8,
-    invert_prime,
-    mixed_radix_bytes,
-    pack_mixed_radix,
-    unpack_mixed_radix,
-)
-from torchkem.ops.products import convolve, join_limbs, limb_windows, multiply_windows
 from torchkem.ops.randomness import coins_from_seed, entropy, expand_seed
 from torchkem.ops.secrecy import declassify
 

@@ -1,4 +1,4 @@
-"""X25519, and ChaCha20-Poly1305 over the chunks of an age payload or over records."""
+"""X25519, AES, and ChaCha20-Poly1305 over the chunks of an age payload or over records."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,12 @@ def x25519(scalar: Tensor, point: Tensor) -> Tensor:
 def x25519_base(scalar: Tensor) -> Tensor:
     """`x25519` of the base point 9."""
     return result([scalar], 32)
+
+
+@native
+def aes256_ctr(key: Tensor, size: int) -> Tensor:
+    """Whole blocks of the keystream, from counter 0. The key may be secret."""
+    return result([key], size)
 
 
 @native_writing("sealed")

@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from torchkem.ops.cyclic import polynomials
-from torchkem.ops.library import native, result
+from torchkem.ops.library import native, polynomials, result
 
 
 @native

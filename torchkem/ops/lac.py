@@ -1,4 +1,4 @@
-"""The stages that only LAC has so far. `csrc/core/lac_jobs.h` defines the results.
+"""The stages that only LAC has so far. `csrc/core/lac/jobs.h` defines the results.
 
 Positions are 16-bit little-endian words, a multiple of 64 of them, and n is then a power of two.
 """
@@ -7,14 +7,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from torchkem.ops.cyclic import polynomials
-from torchkem.ops.library import native, result
-
-
-@native
-def aes256_ctr(key: Tensor, size: int) -> Tensor:
-    """Whole blocks of the keystream, from counter 0. The key may be secret."""
-    return result([key], size)
+from torchkem.ops.library import native, polynomials, result
 
 
 @native
@@ -33,12 +26,6 @@ def sample_positions(words: Tensor, n: int, count: int) -> Tensor:
 def place_signs(positions: Tensor, n: int) -> Tensor:
     """+1 at the first half of the positions mod n, and -1 at the second. A position in both halves gets 0."""
     return polynomials(n, positions)
-
-
-@native
-def residues(a: Tensor, n: int, q: int) -> Tensor:
-    """A polynomial of any integer dtype, padded and in [0, q)."""
-    return polynomials(n, a)
 
 
 @native

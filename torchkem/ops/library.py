@@ -83,3 +83,12 @@ def result(operands: Sequence[Tensor], width: int, dtype: torch.dtype = torch.ui
     """What an op on these operands returns, without its values."""
     counts = [operand.shape[0] for operand in operands]
     return operands[0].new_empty((max(counts) if min(counts) else 0, width), dtype=dtype)
+
+
+def padded(n: int) -> int:
+    """The length of a polynomial's row."""
+    return -(-n // 64) * 64
+
+
+def polynomials(n: int, *operands: Tensor) -> Tensor:
+    return result(operands, padded(n), torch.int16)

@@ -1,4 +1,4 @@
-"""Matrices mod q. A row holds one, as lines of `pitch(length)` entries; `csrc/core/matrix.h` defines the results."""
+"""Matrices mod q. A row holds one, as lines of `pitch(length)` entries. See `csrc/core/matrices/jobs.h`."""
 
 from collections.abc import Sequence
 

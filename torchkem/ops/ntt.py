@@ -1,7 +1,7 @@
 """The stages of ML-KEM and NewHope. A row holds a vector or a matrix, polynomial after polynomial.
 
 `n` names the ring. 256 is Z_3329[x]/(x^256 + 1) as FIPS 203 uses it, with a rank k of 2 to 4. 512 and 1024 are
-Z_12289[x]/(x^n + 1) as NewHope uses them, with k = 1; `csrc/core/mod12289.h` says what differs.
+Z_12289[x]/(x^n + 1) as NewHope uses them, with k = 1; `csrc/core/ntt/jobs.h` says what differs.
 """
 
 import torch

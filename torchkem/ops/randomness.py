@@ -1,7 +1,7 @@
 """The one op that is not deterministic, and the expansion of what it gives.
 
 Each guard below stops one of torch's transformations from silently reusing a key. The fourth, for CUDA graphs, is in
-`csrc/cuda/entropy.cu`.
+`csrc/cuda/randomness/entropy.cu`.
 """
 
 from typing import NoReturn

@@ -1,0 +1,86 @@
+#include "bindings/common/call.h"
+
+#include <stdexcept>
+#include <string>
+
+namespace torchkem::bindings {
+namespace {
+
+int64_t batch_of(const std::vector<Tensor>& operands) {
+  int64_t rows = 1;
+  for (const Tensor& operand : operands) {
+    width_of(operand);
+    rows = rows == 0 || operand.size(0) == 0 ? 0 : std::max(rows, operand.size(0));
+  }
+  return rows;
+}
+
+const Tensor& first_of(const std::vector<Tensor>& operands) {
+  STD_TORCH_CHECK(!operands.empty(), "torchkem: expected at least one tensor");
+  return operands[0];
+}
+
+}  // namespace
+
+int within(int64_t value, int64_t low, int64_t high, const char* name) {
+  STD_TORCH_CHECK(low <= value && value <= high, "torchkem: ", name, " must be in [", low, ", ", high, "], got ",
+                  value);
+  return static_cast<int>(value);
+}
+
+int multiple_of(int unit, int64_t value, int64_t most, const char* name) {
+  STD_TORCH_CHECK(value % unit == 0, "torchkem: ", name, " must be a multiple of ", unit, ", got ", value);
+  return within(value, unit, most, name);
+}
+
+int width_of(const Tensor& tensor) {
+  STD_TORCH_CHECK(tensor.dim() == 2, "torchkem: expected a [rows, width] tensor, got ", tensor.dim(), " dimensions");
+  return within(tensor.size(1), 0, kMaxWidth, "a row's length");
+}
+
+Call::Call(const std::vector<Tensor>& operands) : Call(first_of(operands), batch_of(operands)) {}
+
+Call::Call(const Tensor& on_device_of, int64_t rows) : first_(on_device_of), rows_(within(rows, 0, kMaxRows, "rows")) {}
+
+void Call::expect_device(const Tensor& tensor) const {
+  STD_TORCH_CHECK(tensor.is_cuda() == first_.is_cuda() && tensor.get_device_index() == first_.get_device_index(),
+                  "torchkem: expected every tensor on one device");
+}
+
+Tensor Call::allocate(int64_t rows, int64_t width, ScalarType dtype, int64_t element_bytes) const {
+  try {
+    return torch::stable::new_empty(first_, {rows, width}, dtype);
+  } catch (const std::runtime_error&) {
+    std::string device = first_.is_cuda() ? "cuda:" + std::to_string(first_.get_device_index()) : "cpu";
+    throw std::runtime_error("torchkem: cannot allocate " + std::to_string(rows * width * element_bytes) +
+                             " bytes on " + device);
+  }
+}
+
+Tensor Call::readable(const Tensor& tensor, ScalarType dtype, int64_t width, int alignment) {
+  expect_device(tensor);
+  STD_TORCH_CHECK(tensor.scalar_type() == dtype, "torchkem: expected ", dtype, ", got ", tensor.scalar_type());
+  STD_TORCH_CHECK(width_of(tensor) == width, "torchkem: expected rows of ", width, ", got ", tensor.size(1));
+  int64_t count = tensor.size(0);
+  STD_TORCH_CHECK(rows_ == 0 || (count > 0 && rows_ % count == 0), "torchkem: ", count, " rows cannot serve ", rows_);
+  STD_TORCH_CHECK(width * tensor.element_size() % alignment == 0, "torchkem: expected whole 16-byte blocks");
+
+  uintptr_t starts = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+  if (count > 1) starts |= tensor.stride(0) * tensor.element_size();
+  if (starts % alignment == 0 && (tensor.stride(1) == 1 || width <= 1)) return tensor;
+  Tensor& copy = copies_.emplace_back(allocate(count, width, dtype, tensor.element_size()));
+  torch::stable::copy_(copy, tensor);
+  return copy;
+}
+
+Segments Call::segments(const std::vector<Tensor>& tensors) {
+  within(tensors.size(), 1, Segments::kMax, "the number of segments");
+  Segments all;
+  for (const Tensor& tensor : tensors) {
+    all.parts[all.count++] = input(tensor, width_of(tensor));
+    all.bytes += width_of(tensor);
+  }
+  return all;
+}
+
+}  // namespace torchkem::bindings

@@ -1,0 +1,141 @@
+// What every binding does: check its tensors, allocate its results, and run a job on their device.
+//
+// The checks here keep kernels inside their memory. Those that users meet, with helpful words, are in Python.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <algorithm>
+#include <atomic>
+#include <new>
+#include <type_traits>
+#include <vector>
+
+#include "bindings/common/torch_cuda.h"
+#include "core/common/jobs.h"
+#include "cpu/common/run.h"
+#include "cuda/common/run.h"
+
+namespace torchkem::bindings {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+
+// Kernels count rows times a few dozen items in 31 bits. The KEMs cut larger batches into slices.
+constexpr int64_t kMaxRows = 1 << 24;
+constexpr int64_t kMaxWidth = 1 << 24;
+
+template <class T>
+constexpr ScalarType kDtype = std::is_same_v<T, uint8_t>   ? ScalarType::Byte
+                              : std::is_same_v<T, int8_t>  ? ScalarType::Char
+                              : std::is_same_v<T, int16_t> ? ScalarType::Short
+                              : std::is_same_v<T, int64_t> ? ScalarType::Long
+                              : std::is_same_v<T, bool>    ? ScalarType::Bool
+                              : std::is_same_v<T, float>   ? ScalarType::Float
+                                                           : ScalarType::Half;  // held as uint16_t
+
+// `value`, which must lie in [low, high].
+int within(int64_t value, int64_t low, int64_t high, const char* name);
+
+// `value`, which must be a positive multiple of `unit`, up to `most`.
+int multiple_of(int unit, int64_t value, int64_t most, const char* name);
+
+// The length of a [rows, width] tensor's rows.
+int width_of(const Tensor& tensor);
+
+class Call {
+ public:
+  // The batch is the most rows that any operand has, or none if one is empty.
+  explicit Call(const std::vector<Tensor>& operands);
+  Call(const Tensor& on_device_of, int64_t rows);
+
+  int64_t rows() const { return rows_; }
+
+  void expect_device(const Tensor& tensor) const;
+
+  // Rows of `width` elements. They are copied first if their elements are not adjacent.
+  template <class T = uint8_t>
+  Rows<const T> input(const Tensor& tensor, int64_t width) {
+    return view<const T>(readable(tensor, kDtype<T>, width, 1));
+  }
+
+  // The same, also copied if they do not start on multiples of 16 bytes. The row's length is such a multiple.
+  template <class T = uint8_t>
+  Rows<const T> aligned(const Tensor& tensor, int64_t width) {
+    return view<const T>(readable(tensor, kDtype<T>, width, 16));
+  }
+
+  Segments segments(const std::vector<Tensor>& tensors);
+
+  template <class T = uint8_t>
+  Rows<T> output(int64_t width) {
+    return view<T>(results_.emplace_back(allocate(rows_, width, kDtype<T>, sizeof(T))));
+  }
+
+  // On the call's device. `torchkem/ops/library.py` reads the message of a failure.
+  Tensor allocate(int64_t rows, int64_t width, ScalarType dtype, int64_t element_bytes) const;
+
+  // Both return the first output.
+  template <class Job>
+  Tensor run(const Job& job) {
+    if (first_.is_cuda()) return run_on_cuda(job);
+    constexpr int kTask = cpu::rows_per_task<Job>();
+    cpu::Level level = cpu::level();
+    std::atomic<bool> out_of_memory = false;  // an exception would lose its cause on the way out of a thread
+    torch::stable::parallel_for(0, ceil_div(rows_, kTask), 1, [&](int64_t begin, int64_t end) {
+      try {
+        cpu::run(level, job, {begin * kTask, std::min(end * kTask, rows_)});
+      } catch (const std::bad_alloc&) {
+        out_of_memory = true;
+      }
+    });
+    if (out_of_memory) throw std::bad_alloc();
+    return result(0);
+  }
+
+  template <class Job>
+  Tensor run_on_cuda([[maybe_unused]] const Job& job) {
+#ifdef TORCHKEM_CUDA
+    torch::stable::accelerator::DeviceGuard guard(first_.get_device_index());
+    if (rows_ > 0) cuda::run(job, rows_, current_stream(first_.get_device_index()));
+#endif
+    return result(0);
+  }
+
+  Tensor result(int index) const { return results_.at(index); }
+
+ private:
+  Tensor readable(const Tensor& tensor, ScalarType dtype, int64_t width, int alignment);
+
+  template <class T>
+  Rows<T> view(const Tensor& tensor) const {
+    int64_t count = tensor.size(0);
+    void* data = std::is_const_v<T> ? const_cast<void*>(tensor.const_data_ptr()) : tensor.mutable_data_ptr();
+    return {static_cast<T*>(data), count > 1 ? tensor.stride(0) : 0, static_cast<int>(tensor.size(1)),
+            Divider::by(rows_ > 0 ? rows_ / count : 1)};
+  }
+
+  Tensor first_;
+  int64_t rows_;
+  std::vector<Tensor> copies_, results_;
+};
+
+}  // namespace torchkem::bindings
+
+// Registers the ops that define(library) lists for the CPU and, if it is built, for CUDA.
+#define TORCHKEM_REGISTER(define)                                        \
+  STABLE_TORCH_LIBRARY_IMPL(torchkem, CPU, library) { define(library); } \
+  TORCHKEM_REGISTER_CUDA(define)
+
+#ifdef TORCHKEM_CUDA
+#define TORCHKEM_REGISTER_CUDA(define) \
+  STABLE_TORCH_LIBRARY_IMPL(torchkem, CUDA, library) { define(library); }
+#else
+#define TORCHKEM_REGISTER_CUDA(define) [[maybe_unused]] constexpr auto unused_##define = define;
+#endif
+
+#define TORCHKEM_OP(name) library.impl(#name, TORCH_BOX(&name))
+
+using Library = torch::stable::detail::StableLibrary;

@@ -1,0 +1,44 @@
+// The seed from the operating system, and its expansion.
+#include "bindings/common/call.h"
+#include "core/ciphers/chacha.h"
+#include "core/randomness/jobs.h"
+#include "core/randomness/os_random.h"
+
+namespace torchkem::bindings {
+namespace {
+
+Tensor entropy(const Tensor& anchor) {
+  Call call(anchor, 1);
+  uint8_t* seed = call.output(kSeedBytes).data;
+#ifdef TORCHKEM_CUDA
+  if (anchor.is_cuda()) {
+    torch::stable::accelerator::DeviceGuard guard(anchor.get_device_index());
+    cuda::draw_seed(seed, current_stream(anchor.get_device_index()));
+    return call.result(0);
+  }
+#endif
+  draw_seed(seed);
+  return call.result(0);
+}
+
+Tensor expand_seed(const Tensor& seed, int64_t first_row, int64_t rows, int64_t blocks) {
+  Call call(seed, rows);
+  STD_TORCH_CHECK(width_of(seed) == kSeedBytes && seed.size(0) == 1, "torchkem: expected one 32-byte seed");
+  STD_TORCH_CHECK(first_row >= 0 && first_row <= INT64_MAX - 2 * kMaxRows, "torchkem: first_row is out of range");
+  within(blocks, 1, INT32_MAX / kMaxRows, "blocks");
+  return call.run(ExpandSeed{.seed = call.aligned(seed, kSeedBytes),
+                             .out = call.output(blocks * chacha::kBlockBytes),
+                             .first_row = first_row,
+                             .blocks = Divider::by(blocks)});
+}
+
+void define(Library& library) {
+  TORCHKEM_OP(entropy);
+  TORCHKEM_OP(expand_seed);
+}
+
+}  // namespace
+
+TORCHKEM_REGISTER(define)
+
+}  // namespace torchkem::bindings

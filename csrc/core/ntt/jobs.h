@@ -1,0 +1,74 @@
+// The jobs of ML-KEM and NewHope. See core/common/jobs.h.
+//
+// The ring is Z_3329[x]/(x^256 + 1), as in FIPS 203. All rows are aligned, and k is 2, 3 or 4.
+#pragma once
+
+#include "core/common/jobs.h"
+
+namespace torchkem {
+
+// out[i][j] = SampleNTT(rho || j || i), keeping candidates below `bound`. All of it is public.
+struct SampleUniform {
+  Bytes rho;
+  Rows<int16_t> out;  // k * k polynomials
+  int k;
+  int bound;
+  Divider by_k;
+};
+
+// out[i] = SamplePolyCBD_eta(SHAKE256(seed || first + i)), for eta = 2 or 3.
+struct SampleCbd {
+  Bytes seed;
+  Rows<int8_t> out;  // count polynomials
+  int eta;
+  int first;
+  int count;
+  Divider by_count;
+};
+
+// out = whether every 12-bit field is below `bound`. The fields are public and fill whole polynomials.
+struct FieldsBelow {
+  Bytes fields;
+  Rows<bool> out;
+  int bound;
+};
+
+// s_hat = ByteEncode_12(NTT(s)) and t_hat = ByteEncode_12(a * NTT(s) + NTT(e)). a lies in [0, 4096).
+struct NttKeyProduct {
+  Polys a;
+  Rows<const int8_t> s, e;
+  Rows<uint8_t> t_hat, s_hat;
+  int k;
+};
+
+// out = ByteEncode(Compress(u)) || ByteEncode(Compress(v)), where u = NTT^-1(a^T * NTT(y)) + e[:k] and
+// v = NTT^-1(t_hat . NTT(y)) + e[k] + Decompress_1(m).
+struct NttEncryptProduct {
+  Polys a;
+  Bytes t_hat;
+  Rows<const int8_t> y, e;
+  Bytes m;
+  Rows<uint8_t> out;
+  int k;
+};
+
+// m = ByteEncode_1(Compress_1(v - NTT^-1(s_hat . NTT(u)))), with u and v decoded and decompressed from c.
+struct NttDecryptProduct {
+  Bytes s_hat, c;
+  Rows<uint8_t> m;
+  int k;
+};
+
+// One of the jobs above, with k = 1, in one of the rings of mod12289.h instead. Fields have 14 bits and may be
+// unreduced, and a is any uint16.
+//   SampleUniform      out = Uniform(rho), unreduced
+//   SampleCbd          out[i] = Noise(seed, first + i), for eta = 8
+//   NttKeyProduct      s_hat = pack14(Fwd(s)) and t_hat = pack14(a * Fwd(s) + Fwd(e))
+//   NttEncryptProduct  out = pack14(a * Fwd(y) + Fwd(e[0])) || Compress(Inv(t_hat * Fwd(y)) + e[1] + Encode(m))
+//   NttDecryptProduct  m = Decode(Inv(s_hat * u_hat) - v), with u_hat and v unpacked and decompressed from c
+template <class Job>
+struct Mod12289 : Job {
+  int n;
+};
+
+}  // namespace torchkem

@@ -1,0 +1,18 @@
+// The job that turns a seed into coins. See core/common/jobs.h.
+#pragma once
+
+#include "core/common/jobs.h"
+
+namespace torchkem {
+
+constexpr int kSeedBytes = 32;
+
+// out = ChaCha20 under the key `seed` (aligned), from block 0, with the nonce 0^32 || (first_row + row).
+struct ExpandSeed {
+  Bytes seed;
+  Rows<uint8_t> out;  // whole 64-byte blocks
+  int64_t first_row;
+  Divider blocks;  // by the number of blocks in a row
+};
+
+}  // namespace torchkem

@@ -1,0 +1,63 @@
+// Secrets  The message and the output. Branches and addresses depend only on lengths.
+#include "cpu/bytes/sponge.h"
+
+#include "core/bytes/jobs.h"
+#include "cpu/bytes/segments.h"
+#include "cpu/common/transpose.h"
+
+namespace torchkem::cpu::TORCHKEM_LEVEL {
+namespace {
+
+// The block of a row's padded message that begins at byte `start`.
+const uint8_t* padded_block(const Sponge& job, int64_t row, int start, uint8_t* spare) {
+  const uint8_t* block = window(job.message, row, start, job.rate, spare);
+  if (int left = job.message.bytes - start; left < job.rate) {
+    spare[left] = job.suffix;
+    spare[job.rate - 1] |= 0x80;
+  }
+  return block;
+}
+
+}  // namespace
+
+void Sponges::permute() { keccak::permute(state); }
+
+void Sponges::read(int words, uint8_t* const* out) const {
+  int word = 0;
+  for (; word + 1 < words; word += 2) {
+    const U64 pairs[2] = {zip<0>(state[word], state[word + 1]), zip<1>(state[word], state[word + 1])};
+    TORCHKEM_UNROLL
+    for (int i = 0; i < kCount; ++i) store(out[i] + 8 * word, Pair{pairs[i % 2][i & -2], pairs[i % 2][i | 1]});
+  }
+  if (word == words) return;
+  for (int i = 0; i < kCount; ++i) store<uint64_t>(out[i] + 8 * word, state[word][i]);
+}
+
+template <>
+void run(const Sponge& job, Range rows) {
+  constexpr int kCount = Sponges::kCount;
+  Scratch<uint8_t> spare(kCount * job.rate);
+  for (int64_t first = rows.begin; first < rows.end; first += kCount) {
+    auto row = [&](int i) { return least(first + i, rows.end - 1); };
+    Sponges sponges;
+    for (int start = 0; start <= job.message.bytes; start += job.rate) {
+      const uint8_t* blocks[kCount];
+      for (int i = 0; i < kCount; ++i) blocks[i] = padded_block(job, row(i), start, spare + i * job.rate);
+      for (int word = 0; word < job.rate / 8; ++word) {
+        U64 lanes{};
+        TORCHKEM_UNROLL
+        for (int i = 0; i < kCount; ++i) lanes[i] = load<uint64_t>(blocks[i] + 8 * word);
+        sponges.state[word] ^= lanes;
+      }
+      sponges.permute();
+    }
+    for (int done = 0; done < job.out.width; done += job.rate) {
+      if (done > 0) sponges.permute();
+      uint8_t* out[kCount];
+      for (int i = 0; i < kCount; ++i) out[i] = job.out[row(i)] + done;
+      sponges.read(least(job.rate, job.out.width - done) / 8, out);
+    }
+  }
+}
+
+}  // namespace torchkem::cpu::TORCHKEM_LEVEL

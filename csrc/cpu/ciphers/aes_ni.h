@@ -1,0 +1,53 @@
+// AES by the processor's own instructions, which no level implies: a caller asks for them first.
+#pragma once
+
+#include "cpu/common/simd.h"
+
+#ifdef __AVX2__
+#include <cpuid.h>
+
+namespace torchkem::cpu::TORCHKEM_LEVEL::aes_ni {
+
+// Vectors to encrypt at once, which hides the latency of a round.
+constexpr int kBatch = 8;
+
+// Whether a vector may be one block, and whether it may be two (VAES).
+inline bool available() { return __builtin_cpu_supports("aes"); }
+
+inline bool available_for_pairs() {
+  static const bool found = [] {
+    unsigned a, b, c, d;  // older compilers have no name for this feature
+    return available() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (c & bit_VAES);
+  }();
+  return found;
+}
+
+// In assembly, since an intrinsic would tie its caller to one width and to a target of its own.
+// Volatile, so that it is never moved ahead of the test for it.
+template <class Vector>
+TORCHKEM_INLINE Vector round(Vector blocks, Vector key) {
+  asm volatile("vaesenc %1, %0, %0" : "+x"(blocks) : "x"(key));
+  return blocks;
+}
+
+template <class Vector>
+TORCHKEM_INLINE Vector last_round(Vector blocks, Vector key) {
+  asm volatile("vaesenclast %1, %0, %0" : "+x"(blocks) : "x"(key));
+  return blocks;
+}
+
+template <class Vector, int Keys>
+TORCHKEM_INLINE void encrypt(const Vector (&round_keys)[Keys], Vector (&batch)[kBatch]) {
+  TORCHKEM_UNROLL
+  for (Vector& blocks : batch) blocks ^= round_keys[0];
+#pragma GCC unroll 1  // unrolled, the keys would push the blocks out of the registers
+  for (int i = 1; i < Keys - 1; ++i) {
+    TORCHKEM_UNROLL
+    for (Vector& blocks : batch) blocks = round(blocks, round_keys[i]);
+  }
+  TORCHKEM_UNROLL
+  for (Vector& blocks : batch) blocks = last_round(blocks, round_keys[Keys - 1]);
+}
+
+}  // namespace torchkem::cpu::TORCHKEM_LEVEL::aes_ni
+#endif

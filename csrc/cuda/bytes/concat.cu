@@ -1,0 +1,28 @@
+#include "core/bytes/jobs.h"
+#include "cuda/bytes/segments.cuh"
+#include "cuda/common/warp.cuh"
+
+namespace torchkem::cuda {
+namespace {
+
+// Layout   A warp per row, moving a Unit per lane. torch.cat moves strided uint8 rows a byte at a time.
+template <class Unit>
+__global__ void concat(const __grid_constant__ Concat job, int64_t rows) {
+  int64_t row = warp_index();
+  if (row >= rows) return;
+  uint8_t* out = job.out[row];
+  for (int i = 0; i < job.in.count; ++i) {
+    const Bytes& part = job.in.parts[i];
+    for (int j = lane(); j < part.width / sizeof(Unit); j += kWarp) store(out, j, load<Unit>(part[row], j));
+    out += part.width;
+  }
+}
+
+}  // namespace
+
+template <>
+void run(const Concat& job, int64_t rows, Stream stream) {
+  launch_warp_per_row(with_widest_unit(job.in, [](auto unit) { return &concat<decltype(unit)>; }), job, rows, stream);
+}
+
+}  // namespace torchkem::cuda

@@ -1,0 +1,133 @@
+#include "core/bytes/jobs.h"
+#include "cuda/bytes/segments.cuh"
+#include "cuda/bytes/warp_keccak.cuh"
+
+namespace torchkem::cuda {
+namespace {
+
+constexpr int kMostRowsByWarp = 2048;  // beyond it, the shuffles take longer than a thread's whole permutation
+
+// XORs in bytes begin ... end-1 of a block that starts at `block`. All three are multiples of 8.
+template <int Rate>
+__device__ __forceinline__ void absorb_words(uint64_t (&state)[25], const uint8_t* block, int begin, int end) {
+  TORCHKEM_UNROLL
+  for (int i = 0; i < Rate / 8; ++i) state[i] ^= 8 * i >= begin && 8 * i < end ? load<uint64_t>(block, i) : 0;
+}
+
+// The bytes begin ... end-1, which lie within one aligned word, in their places in it.
+__device__ __forceinline__ uint64_t partial_word(const uint8_t* words, int begin, int end) {
+  uint64_t word = 0;
+  for (int i = begin; i < end; ++i) word |= uint64_t{words[i]} << 8 * (i & 7);
+  return word;
+}
+
+// The same at any alignment: whole aligned words, shifted into place. The ragged ends are read by the byte.
+template <int Rate>
+__device__ __forceinline__ void absorb_bytes(uint64_t (&state)[25], const uint8_t* block, int begin, int end) {
+  int offset = reinterpret_cast<uintptr_t>(block) % 8;
+  const uint8_t* words = block - offset;
+  begin += offset;
+  end += offset;
+  int first = begin >> 3, last = (end - 1) >> 3;
+  uint64_t head = partial_word(words, begin, min(end, 8 * first + 8));
+  uint64_t tail = partial_word(words, max(begin, 8 * last), end);
+
+  uint64_t word[Rate / 8 + 1];
+  TORCHKEM_UNROLL
+  for (int i = 0; i <= Rate / 8; ++i) {
+    word[i] = i > first && i < last ? load<uint64_t>(words, i) : i == first ? head : i == last ? tail : 0;
+  }
+  TORCHKEM_UNROLL
+  for (int i = 0; i < Rate / 8; ++i) state[i] ^= word[i] >> 8 * offset | word[i + 1] << 1 << (63 - 8 * offset);
+}
+
+// Layout   A thread per row, with the state in registers.
+// Secrets  The message and the output. Branches and addresses depend only on lengths and alignment.
+template <int Rate, bool WholeWords>
+__global__ void __launch_bounds__(kBlock) sponge(const __grid_constant__ Sponge job, int64_t rows) {
+  int64_t row = thread_index();
+  if (row >= rows) return;
+  uint64_t state[25] = {};
+  int squeezed = 0;
+
+  for (int absorbed = 0; squeezed < job.out.width; absorbed += Rate) {
+    // Absorb what each segment has in this block.
+    int start = -absorbed;
+    for (int i = 0; i < job.message.count; ++i) {
+      const Bytes& part = job.message.parts[i];
+      int begin = max(start, 0), end = min(start + part.width, Rate);
+      if (begin < end) (WholeWords ? absorb_words<Rate> : absorb_bytes<Rate>)(state, part[row] - start, begin, end);
+      start += part.width;
+    }
+
+    // Pad, if the message ends in this block.
+    int left = job.message.bytes - absorbed;
+    if (left >= 0 && left < Rate) {
+      uint64_t suffix = static_cast<uint64_t>(job.suffix) << 8 * (left & 7);
+      TORCHKEM_UNROLL
+      for (int i = 0; i < Rate / 8; ++i) state[i] ^= i == left >> 3 ? suffix : 0;
+      state[Rate / 8 - 1] ^= keccak::kLastPadBit;
+    }
+
+    keccak::permute(state);
+
+    // Squeeze, once it has ended.
+    if (left < Rate) {
+      TORCHKEM_UNROLL
+      for (int i = 0; i < Rate / 8; ++i) {
+        if (squeezed + 8 * i < job.out.width) store(job.out[row] + squeezed, i, state[i]);
+      }
+      squeezed += Rate;
+    }
+  }
+}
+
+// Word `lane()` of the padded message's block that starts at byte `start`.
+__device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, int start) {
+  if (8 * lane() >= job.rate) return 0;
+  uint64_t word = 0;
+  int first = start + 8 * lane(), left = job.message.bytes - first;
+  for (int i = 0; i < job.message.count; ++i) {
+    const Bytes& part = job.message.parts[i];
+    if (first > -8 && first < part.width) {
+      const uint8_t* bytes = part[row];
+      TORCHKEM_UNROLL
+      for (int j = 0; j < 8; ++j)
+        word |= first + j >= 0 && first + j < part.width ? uint64_t{bytes[first + j]} << 8 * j : 0;
+    }
+    first -= part.width;
+  }
+  if (left >= 0 && left < 8) word |= static_cast<uint64_t>(job.suffix) << 8 * left;
+  bool ends_message = 8 * lane() + 8 == job.rate && left < 8;
+  return ends_message ? word | keccak::kLastPadBit : word;
+}
+
+// Layout   A warp per row, for a batch so small that only the time of one sponge counts.
+// Secrets  As above.
+__global__ void __launch_bounds__(kBlock) sponge_by_warp(const __grid_constant__ Sponge job, int64_t rows) {
+  int64_t row = warp_index();
+  if (row >= rows) return;
+  WarpKeccak state;
+  for (int start = 0, squeezed = 0; squeezed < job.out.width; start += job.rate) {
+    if (start <= job.message.bytes) state.word ^= padded_word(job, row, start);
+    state.permute();
+    if (start + job.rate <= job.message.bytes) continue;
+    if (8 * lane() < min(job.rate, job.out.width - squeezed)) store(job.out[row] + squeezed, lane(), state.word);
+    squeezed += job.rate;
+  }
+}
+
+template <int Rate>
+void run_at_rate(const Sponge& job, int64_t rows, Stream stream) {
+  launch(made_of_units(job.message, 8) ? sponge<Rate, true> : sponge<Rate, false>, rows, kBlock, stream, job, rows);
+}
+
+}  // namespace
+
+template <>
+void run(const Sponge& job, int64_t rows, Stream stream) {
+  if (rows <= kMostRowsByWarp) return launch_warp_per_row(sponge_by_warp, job, rows, stream);
+  (job.rate == 72 ? run_at_rate<72> : job.rate == 136 ? run_at_rate<136> : run_at_rate<168>)(job, rows, stream);
+}
+
+}  // namespace torchkem::cuda

@@ -1,0 +1,149 @@
+// Samplers that read SHAKE: a thread runs the sponge of one stream into shared memory, and its warp then writes
+// all 32 out with coalesced stores.
+#include "core/ntt/jobs.h"
+#include "core/ntt/mod12289.h"
+#include "core/ntt/mod3329.h"
+#include "core/ntt/shake_streams.h"
+#include "cuda/bytes/shake.cuh"
+
+namespace torchkem::cuda {
+namespace {
+
+constexpr int kUniformBlock = 64;  // up to 33 KiB of shared memory, so at least six blocks share a multiprocessor
+
+// Field number `index` of the state.
+template <int Bits>
+__device__ __forceinline__ uint32_t candidate(const uint64_t (&state)[25], int index) {
+  auto word = [&](int i) { return static_cast<uint32_t>(state[i / 2] >> i % 2 * 32); };
+  int bit = Bits * index;
+  return (bit % 32 + Bits <= 32 ? word(bit / 32) >> bit % 32
+                                : __funnelshift_r(word(bit / 32), word(bit / 32 + 1), bit)) &
+         ((1 << Bits) - 1);
+}
+
+// Bounds   A thread checks for the end once in eight candidates, so its row has eight spare places.
+// Secrets  None, so the number of blocks may depend on the data.
+template <int K, int N>
+__global__ void __launch_bounds__(kUniformBlock) sample_uniform_vartime(SampleUniform job, int64_t streams) {
+  using Streams = ShakeStreams<N>;
+  constexpr int kLength = Streams::kLength, kBits = Streams::kCandidateBits, kPieces = kLength / 8;
+  __shared__ alignas(16) uint16_t kept[kUniformBlock][kLength + 8];
+  uint32_t stream = min(thread_index(), streams - 1), poly = stream / Streams::kPerPoly, entry = poly % (K * K);
+  const uint8_t* rho = job.rho[poly / (K * K)];
+  StreamTail tail = Streams::uniform_tail(entry % K, entry / K, stream % Streams::kPerPoly);
+  uint64_t state[25];
+  start_shake<keccak::kShake128Rate>(state, rho, tail.value, tail.bytes);
+
+  uint8_t* mine = reinterpret_cast<uint8_t*>(kept[threadIdx.x]);
+  for (int filled = 0; filled < 2 * kLength;) {
+    keccak::permute(state);
+    TORCHKEM_UNROLL
+    for (int i = 0; i < keccak::kShake128Rate * 8 / kBits; ++i) {
+      if (i % 8 == 0) filled = min(filled, 2 * kLength);
+      uint32_t value = candidate<kBits>(state, i);
+      store<uint16_t>(mine + filled, 0, value);  // the next candidate overwrites a rejected one
+      if (value < job.bound) filled += 2;
+    }
+  }
+
+  __syncwarp();
+  int64_t first = thread_index() - lane();
+  int count = min(streams - first, int64_t{kWarp}), piece = lane() % kPieces;
+  for (int i = lane() / kPieces; i < count; i += kWarp / kPieces) {
+    store(job.out.data + (first + i) * kLength, piece, load<uint4>(kept[threadIdx.x - lane() + i], piece));
+  }
+}
+
+// Sixteen coefficients from Eta words.
+template <int Eta>
+__device__ __forceinline__ uint4 cbd16(const uint32_t* words) {
+  if (Eta == mod12289::kEta) {
+    auto four = [&](int i) {
+      uint2 bits = load<uint2>(words, i);
+      return __byte_perm(mod12289::cbd2(bits.x), mod12289::cbd2(bits.y), 0x6420);
+    };
+    return {four(0), four(1), four(2), four(3)};
+  }
+  if (Eta == 3) {
+    uint32_t a = words[0], b = words[1], c = words[2];
+    return {mod3329::cbd4<3>(a), mod3329::cbd4<3>(__funnelshift_r(a, b, 24)),
+            mod3329::cbd4<3>(__funnelshift_r(b, c, 16)), mod3329::cbd4<3>(c >> 8)};
+  }
+  // With eta = 2, each nibble becomes its coefficient plus 2, and then picks that coefficient from two registers.
+  auto biased = [](uint32_t bits) {
+    uint32_t counts = bits - (bits >> 1 & 0x55555555);
+    return (counts & 0x33333333) + 0x22222222 - (counts >> 2 & 0x33333333);
+  };
+  auto pick = [](uint32_t nibbles) { return __byte_perm(0x0100fffe, 0x00000002, nibbles); };
+  uint2 bits = load<uint2>(words);
+  uint32_t low = biased(bits.x), high = biased(bits.y);
+  return {pick(low), pick(low >> 16), pick(high), pick(high >> 16)};
+}
+
+// Bounds   out lies in [-Eta, Eta].
+// Secrets  The seed and the output. Branches and addresses depend only on the thread's position.
+template <int Eta, int N>
+__global__ void __launch_bounds__(kBlock) sample_cbd(SampleCbd job, int64_t streams) {
+  using Streams = ShakeStreams<N>;
+  constexpr int kLength = Streams::kLength, kPieces = kLength / 16;
+  constexpr int kWords = kLength * Eta / 32, kRateWords = keccak::kShake256Rate / 8;
+  __shared__ uint64_t squeezed[kBlock][kWords + 1];  // an odd stride avoids bank conflicts
+  uint32_t stream = min(thread_index(), streams - 1), poly = stream / Streams::kPerPoly, row = job.by_count(poly);
+  StreamTail tail = Streams::noise_tail(job.first + poly - row * job.count, stream % Streams::kPerPoly);
+  uint64_t state[25];
+  start_shake<keccak::kShake256Rate>(state, job.seed[row], tail.value, tail.bytes);
+
+#pragma unroll 1
+  for (int done = 0; done < kWords; done += kRateWords) {
+    keccak::permute(state);
+    TORCHKEM_UNROLL
+    for (int i = 0; i < kRateWords; ++i) {
+      if (done + i < kWords) squeezed[threadIdx.x][done + i] = state[i];
+    }
+  }
+
+  __syncwarp();
+  int64_t first = thread_index() - lane();
+  int count = min(streams - first, int64_t{kWarp}), piece = lane() % kPieces;
+  for (int i = lane() / kPieces; i < count; i += kWarp / kPieces) {
+    const uint32_t* words = reinterpret_cast<const uint32_t*>(squeezed[threadIdx.x - lane() + i]);
+    store(job.out.data + (first + i) * kLength, piece, cbd16<Eta>(words + Eta * piece));
+  }
+}
+
+template <int K, int N>
+void run_uniform(const SampleUniform& job, int64_t rows, Stream stream) {
+  int64_t streams = rows * K * K * ShakeStreams<N>::kPerPoly;
+  launch(sample_uniform_vartime<K, N>, streams, kUniformBlock, stream, job, streams);
+}
+
+template <int Eta, int N>
+void run_cbd(const SampleCbd& job, int64_t rows, Stream stream) {
+  int64_t streams = rows * job.count * ShakeStreams<N>::kPerPoly;
+  launch(sample_cbd<Eta, N>, streams, kBlock, stream, job, streams);
+}
+
+}  // namespace
+
+template <>
+void run(const SampleUniform& job, int64_t rows, Stream stream) {
+  using mod3329::kN;
+  (job.k == 2 ? run_uniform<2, kN> : job.k == 3 ? run_uniform<3, kN> : run_uniform<4, kN>)(job, rows, stream);
+}
+
+template <>
+void run(const Mod12289<SampleUniform>& job, int64_t rows, Stream stream) {
+  (job.n == 512 ? run_uniform<1, 512> : run_uniform<1, 1024>)(job, rows, stream);
+}
+
+template <>
+void run(const SampleCbd& job, int64_t rows, Stream stream) {
+  (job.eta == 2 ? run_cbd<2, mod3329::kN> : run_cbd<3, mod3329::kN>)(job, rows, stream);
+}
+
+template <>
+void run(const Mod12289<SampleCbd>& job, int64_t rows, Stream stream) {
+  (job.n == 512 ? run_cbd<mod12289::kEta, 512> : run_cbd<mod12289::kEta, 1024>)(job, rows, stream);
+}
+
+}  // namespace torchkem::cuda
