@@ -7,7 +7,7 @@ import torch
 from support import REPRESENTATIVE, all_distinct, misaligned, scaled, seeded, seeded_keys
 
 import torchkem
-from torchkem.kem import batching
+from torchkem.batch import running
 
 SCHEMES = REPRESENTATIVE
 
@@ -36,7 +36,7 @@ def test_key_modes(kem, device, monkeypatch, keys, batch, slice_rows):
         x.view(*batch, -1) for x in kem.encaps(flat(public_key, batch), coins=flat(coins, batch))
     )
     if slice_rows:
-        monkeypatch.setattr(batching, "slice_rows", lambda *_: slice_rows)
+        monkeypatch.setattr(running, "slice_rows", lambda *_: slice_rows)
 
     assert all(map(torch.equal, seeded_keys(kem, *keys, device=device), (public_key, secret_key)))
     for public, secret in [(public_key, secret_key), (public_key.expand(*batch, -1), secret_key.expand(*batch, -1))]:

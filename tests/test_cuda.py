@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import REPRESENTATIVE, all_distinct, cuda_engines, scaled, seeded, seeded_keys
 
 import torchkem
-from torchkem.kem import batching
+from torchkem.batch import running
 from torchkem.kem.registry import find
 
 pytestmark = pytest.mark.cuda
@@ -88,7 +88,7 @@ def scratch_of(call):
 @every_engine_of([*REPRESENTATIVE, "frodokem-1344-shake", "frodo-ii"])
 def test_scratch_stays_under_4_gib(name, engine):
     kem = torchkem.get(name, engine=engine)
-    rows = 2 * batching.slice_rows(find(name, engine), torch.device("cuda")) + 1
+    rows = 2 * running.slice_rows(find(name, engine), torch.device("cuda")) + 1
 
     def columns_first(tensor):  # the layout that needs the most copies
         return tensor.T.contiguous().T

@@ -15,6 +15,7 @@ LAYERS = [
     "checkpoint hpke key_files",
     "age products",
     "kem",
+    "batch",
     "rings",
     "ops",
     "eager errors files memory progress slicing _build_info __version__",

@@ -11,7 +11,7 @@ from support import REPRESENTATIVE, all_distinct, as_bytes, cuda_engines
 
 import torchkem
 from torchkem import ops
-from torchkem.kem import batching
+from torchkem.batch import running
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 SCHEMES = REPRESENTATIVE
@@ -32,7 +32,7 @@ class TwoDraws(torch.nn.Module):
 
 
 def test_every_row_and_slice_gets_its_own_coins(kem, device, monkeypatch):
-    monkeypatch.setattr(batching, "slice_rows", lambda *_: 7)
+    monkeypatch.setattr(running, "slice_rows", lambda *_: 7)
     public_key, secret_key = kem.keygen((3, 10), device=device)
     expanded = public_key[0, 0].expand(30, -1)
 

@@ -5,16 +5,16 @@ import math
 import torch
 from torch import Tensor
 
+from torchkem.batch.checks import describe
 from torchkem.hpke.schedule import KDFS
 from torchkem.kem import KEM, Decapsulator, Encapsulator
-from torchkem.kem import checks as kem_checks
-from torchkem.kem.checks import describe
+from torchkem.kem.checks import KemChecks
 
 # What one launch takes; see csrc/bindings/common/call.h.
 MAX_ROWS = MAX_ROW_BYTES = 1 << 24
 
 
-class Checks(kem_checks.Checks):
+class SuiteChecks(KemChecks):
     def __init__(self, kem: KEM, kdf: str, call: str) -> None:
         super().__init__(kem._scheme, call)
         self.where = f"HPKE {call} with {self.scheme.title}"
@@ -44,8 +44,8 @@ class Checks(kem_checks.Checks):
         self, key: Tensor, data: object, name: str, aad: object, lengths: object, growth: int
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """`data`, `aad` and `lengths` in the batch shape of the call. A row of `data` will gain `growth` bytes."""
-        data = self._strings(data, name, key, MAX_ROW_BYTES - growth)
-        aad = data.new_empty(0) if aad is None else self._strings(aad, "aad", key, MAX_ROW_BYTES)
+        data = self._bounded(data, name, key, MAX_ROW_BYTES - growth)
+        aad = data.new_empty(0) if aad is None else self._bounded(aad, "aad", key, MAX_ROW_BYTES)
         batch = self.broadcast(key.shape[:-1], data.shape[:-1], ("the keys", name))
         batch = self.broadcast(batch, aad.shape[:-1], (f"the keys and {name}", "aad"))
         if math.prod(batch) > MAX_ROWS:
@@ -53,10 +53,8 @@ class Checks(kem_checks.Checks):
         lengths = None if lengths is None else self._lengths(lengths, key, batch)
         return data.expand(*batch, -1), aad.expand(*batch, -1), lengths
 
-    def _strings(self, value: object, name: str, key: Tensor, limit: int) -> Tensor:
-        value = self.uint8(value, f"{self.where}: {name} must be uint8 [batch, bytes]")
-        if value.dim() == 0:
-            raise ValueError(f"{self.where}: {name} must be uint8 [batch, bytes], got {describe(value)}.")
+    def _bounded(self, value: object, name: str, key: Tensor, limit: int) -> Tensor:
+        value = self.strings(value, name)
         if value.shape[-1] > limit:
             raise ValueError(
                 f"{self.where}: a row of {name} may be at most {limit} bytes, got {value.shape[-1]}.\n"

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from torchkem.batch.checks import describe
 from torchkem.hpke import calls
-from torchkem.hpke.checks import Checks
+from torchkem.hpke.checks import SuiteChecks
 from torchkem.hpke.schedule import AEAD_IDS, KDFS, KEM_IDS
 from torchkem.kem import KEM, Decapsulator, Encapsulator, get
-from torchkem.kem.checks import describe
 from torchkem.kem.registry import fold
 from torchkem.ops.ciphers import TAG_BYTES
 
@@ -50,7 +50,7 @@ class Suite:
 
         A bad length is a ValueError, and a bad key an InvalidKeyError. Either check waits for the GPU.
         """
-        checks = Checks(self.kem, self.kdf, "seal")
+        checks = SuiteChecks(self.kem, self.kdf, "seal")
         key = checks.key(public_key, "public_key", Encapsulator)
         records, aad, lengths = checks.rows(key, records, "records", aad, lengths, self.overhead)
         context, batch = checks.info(info), records.shape[:-1]
@@ -73,7 +73,7 @@ class Suite:
 
         This never waits for the GPU, so it does not check a key that comes as a tensor: a damaged one opens nothing.
         """
-        checks = Checks(self.kem, self.kdf, "open")
+        checks = SuiteChecks(self.kem, self.kdf, "open")
         key = checks.key(secret_key, "secret_key", Decapsulator)
         sealed, aad, lengths = checks.rows(key, sealed, "sealed", aad, lengths, 0)
         context, size = checks.info(info), self.kem.ciphertext_bytes

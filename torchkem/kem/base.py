@@ -5,8 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchkem.kem import calls, checks, entry
-from torchkem.kem.checks import Batch, Checks
+from torchkem import ops
+from torchkem.batch.checks import Batch
+from torchkem.kem import calls, entry
+from torchkem.kem.checks import KemChecks
 from torchkem.kem.modules import Decapsulator, Encapsulator
 from torchkem.kem.registry import find
 from torchkem.kem.results import Encapsulation, KeyPair
@@ -37,7 +39,7 @@ class KEM:
 
     def engines(self, device: torch.device | str | int) -> list[str]:
         """The engines that run on `device`: "auto", then the others from the fastest down."""
-        return checks.engines(self._scheme, torch.device(device))
+        return ops.engines(torch.device(device), self._scheme.cuda_engines)
 
     def keygen(
         self, batch: Batch = (), *, device: torch.device | str | int | None = None, coins: Tensor | None = None
@@ -52,17 +54,17 @@ class KEM:
 
         Raises InvalidKeyError if a key fails its standard's check. `check_keys=False` saves that wait for the GPU.
         """
-        Checks(self._scheme, "encaps").bytes(public_key, "public_key")
+        KemChecks(self._scheme, "encaps").bytes(public_key, "public_key")
         return entry.encaps(self._scheme, [public_key], batch, coins, prepared=False, check=check_keys)
 
     def decaps(self, secret_key: Tensor, ciphertext: Tensor, *, check_keys: bool = True) -> Tensor:
         """The shared secrets. A forged ciphertext gives the scheme's rejection secret, and no error."""
-        Checks(self._scheme, "decaps").bytes(secret_key, "secret_key")
+        KemChecks(self._scheme, "decaps").bytes(secret_key, "secret_key")
         return entry.decaps(self._scheme, [secret_key], ciphertext, prepared=False, check=check_keys)
 
     def is_valid_public_key(self, public_key: Tensor) -> Tensor:
         """A bool for each key: whether `encaps` accepts it."""
-        check = Checks(self._scheme, "is_valid_public_key")
+        check = KemChecks(self._scheme, "is_valid_public_key")
         check.device(check.bytes(public_key, "public_key").device)
         return calls.is_valid_public_key(self.name, public_key)
 

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
+from torchkem.batch import running
+from torchkem.batch.checks import Batch
 from torchkem.eager import is_capturing
-from torchkem.kem import batching, calls
-from torchkem.kem.checks import Batch, Checks
+from torchkem.kem import calls
+from torchkem.kem.checks import KemChecks
 from torchkem.kem.results import Encapsulation, KeyPair
 from torchkem.kem.scheme import Prepared, Scheme
 from torchkem.slicing import without_repeats
@@ -15,7 +17,7 @@ _EARLY_KEY_BYTES = 128 << 20  # of scratch. A larger batch has little to gain, a
 
 
 def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None, coins: Tensor | None) -> KeyPair:
-    checks = Checks(scheme, "keygen")
+    checks = KemChecks(scheme, "keygen")
     shape = checks.batch(batch)
     if coins is not None:
         checks.bytes(coins, "keygen_coins")
@@ -23,7 +25,7 @@ def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None
     if device is not None:
         checks.device(torch.device(device))
     anchor = torch.empty(0, dtype=torch.uint8, device=device)  # resolves the default device, and "cuda" to "cuda:0"
-    checks.engine(anchor.device)
+    checks.device(anchor.device, scheme.engine)
 
     if coins is None:
         return KeyPair(*calls.keygen(scheme.name, scheme.engine, ops.entropy(anchor), True, shape))
@@ -34,14 +36,14 @@ def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None
 def encaps(
     scheme: Scheme, key: Prepared, batch: Batch | None, coins: Tensor | None, *, prepared: bool, check: bool
 ) -> Encapsulation:
-    checks = Checks(scheme, "encaps")
-    checks.engine(key[0].device)
+    checks = KemChecks(scheme, "encaps")
+    checks.device(key[0].device, scheme.engine)
     shape = None if batch is None else checks.batch(batch)
     if coins is not None:
         checks.same_device(checks.bytes(coins, "encaps_coins"), "coins", key[0].device, "like the key")
     elif not prepared and not check and _is_small_capture(scheme, key[0]):
         # A replay then expands the key while it waits for the host to draw its seed.
-        parts = batching.map_rows(scheme, scheme.prepare_public_key, without_repeats(key[0]))
+        parts = running.map_rows(scheme, scheme.prepare_public_key, without_repeats(key[0]))
         key, prepared = [part.expand(*key[0].shape[:-1], -1) for part in parts], True
     randomness = ops.entropy(key[0]) if coins is None else coins
     return Encapsulation(
@@ -56,7 +58,7 @@ def _is_small_capture(scheme: Scheme, key: Tensor) -> bool:
 
 
 def decaps(scheme: Scheme, key: Prepared, ciphertext: Tensor, *, prepared: bool, check: bool) -> Tensor:
-    checks = Checks(scheme, "decaps")
+    checks = KemChecks(scheme, "decaps")
     checks.same_device(checks.bytes(ciphertext, "ciphertext"), "ciphertext", key[0].device, "like the key")
-    checks.engine(key[0].device)
+    checks.device(key[0].device, scheme.engine)
     return calls.decaps(scheme.name, scheme.engine, list(key), prepared, check, ciphertext)

@@ -7,8 +7,11 @@ from typing import Any, NoReturn, Self
 import torch
 from torch import Tensor, nn
 
-from torchkem.kem import batching, calls, entry
-from torchkem.kem.checks import Batch, Checks
+from torchkem.batch import running
+from torchkem.batch.broadcasting import as_rows
+from torchkem.batch.checks import Batch
+from torchkem.kem import entry
+from torchkem.kem.checks import KemChecks
 from torchkem.kem.registry import find
 from torchkem.kem.results import Encapsulation
 from torchkem.kem.scheme import Scheme
@@ -20,14 +23,14 @@ class _KeyModule(nn.Module):
 
     def __init__(self, scheme: Scheme, key: Tensor, field: str) -> None:
         super().__init__()
-        checks = Checks(scheme, type(self).__name__.lower())
+        checks = KemChecks(scheme, type(self).__name__.lower())
         checks.device(checks.bytes(key, field).device)
         self._scheme = scheme
-        with calls.key_check(checks, key, field):
+        with checks.valid_keys(key, field):
             # Of a copy, since parts may be views, and the caller may wipe or reuse the original.
-            parts = batching.map_rows(scheme, getattr(scheme, f"prepare_{field}"), without_repeats(key).clone())
+            parts = running.map_rows(scheme, getattr(scheme, f"prepare_{field}"), without_repeats(key).clone())
         batch = parts[0].shape[:-1]
-        kept = scheme.prepare_for_reuse([batching.as_rows(part) for part in parts])
+        kept = scheme.prepare_for_reuse([as_rows(part) for part in parts])
         self._key = tuple(part.view(*batch, part.shape[1]).expand(*key.shape[:-1], -1) for part in kept)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

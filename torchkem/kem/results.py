@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torchkem.kem.checks import describe
+from torchkem.batch.checks import describe
 
 
 class KeyPair(NamedTuple):

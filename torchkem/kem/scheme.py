@@ -1,16 +1,14 @@
 """What a scheme supplies. Checks, broadcasting, coins and slicing are done for it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from torch import Tensor
 
-Status = Literal["standard", "draft", "research"]
+from torchkem.batch.running import Prepared as Prepared
 
-# A key in the form that encaps or decaps wants it: the same on every device and engine.
-Prepared = Sequence[Tensor]
+Status = Literal["standard", "draft", "research"]
 
 
 class Sizes(NamedTuple):

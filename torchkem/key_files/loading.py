@@ -11,9 +11,9 @@ from torch import Tensor
 from torchkem import files, kem
 from torchkem.age.host import to_bytes, to_tensor
 from torchkem.age.key_text import X_WING
+from torchkem.batch.checks import describe
 from torchkem.errors import InvalidKeyError
 from torchkem.kem import KEM
-from torchkem.kem.checks import describe
 from torchkem.key_files import der, passphrase, pem
 
 MAX_FILE_BYTES = 1 << 20

@@ -26,7 +26,7 @@ from torchkem.ops.ctru_prime import (
     pack_mixed_radix,
     unpack_mixed_radix,
 )
-from torchkem.ops.devices import require_device
+from torchkem.ops.devices import engines, require_device
 from torchkem.ops.fields import pack_bits, sample_fields, unpack_bits
 from torchkem.ops.lac import (
     bch_decode,
@@ -81,6 +81,7 @@ __all__ = [
     "declassify",
     "decode_e8",
     "encode_e8",
+    "engines",
     "entropy",
     "expand_matrix",
     "expand_seed",

@@ -1,5 +1,7 @@
 """Which devices and engines this build can run on."""
 
+from collections.abc import Sequence
+
 import torch
 
 from torchkem import ops
@@ -18,3 +20,10 @@ def require_device(where: str, device: torch.device, engine: str = "auto") -> No
         raise ValueError(
             f"{where}: engine '{engine}' runs on CUDA, but the device is cpu.\nThe CPU has only engine 'auto'."
         )
+
+
+def engines(device: torch.device, on_cuda: Sequence[str]) -> list[str]:
+    """Those that run on `device`, for work that has these CUDA engines."""
+    if device.type == "cuda" and ops.HAS_CUDA:
+        return ["auto", *on_cuda]
+    return ["auto"] if device.type == "cpu" else []

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from torchkem.eager import outside_graphs
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LIBRARY = torch.library.Library("torchkem", "DEF")
@@ -27,7 +25,7 @@ CPU_LEVEL: str = torch.ops.torchkem.cpu_level()
 HAS_CUDA: bool = torch.ops.torchkem.has_cuda()
 
 
-def _define(name: str, schema: str, fake: Callable[..., Any], **options: Any) -> Any:
+def define(name: str, schema: str, fake: Callable[..., Any], **options: Any) -> Any:
     def checked_fake(*arguments: Any) -> Any:
         # One "meta" operand is enough to send a call here, which would then return real memory that nothing wrote.
         if len({leaf.is_meta for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)}) > 1:
@@ -42,7 +40,7 @@ def _define(name: str, schema: str, fake: Callable[..., Any], **options: Any) ->
 def native(fake: Function, writes: Sequence[str] = (), **options: Any) -> Function:
     """Declares the native op of this name. The function's signature is its schema, and the body its fake kernel."""
     schema = torch.library.infer_schema(fake, mutates_args=writes).replace("SymInt", "int")
-    op = _define(fake.__name__, schema, fake, **options)
+    op = define(fake.__name__, schema, fake, **options)
 
     @functools.wraps(fake)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -65,18 +63,6 @@ def _explain_failed_allocation(message: str) -> None:
 def native_writing(*arguments: str) -> Callable[[Function], Function]:
     """`native`, for an op that writes into these arguments."""
     return lambda fake: native(fake, arguments)
-
-
-def opaque(fake: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Makes a Python function one op, which torch.compile and torch.export call without looking inside."""
-
-    def register(body: Function) -> Function:
-        op = _define(body.__name__, torch.library.infer_schema(body, mutates_args=()), fake)
-        # If torch.compile has fallen back to eager code around the op, it must not start tracing the body.
-        LIBRARY.impl(body.__name__, outside_graphs(body), "CompositeExplicitAutograd")
-        return op
-
-    return register
 
 
 def result(operands: Sequence[Tensor], width: int, dtype: torch.dtype = torch.uint8) -> Tensor:

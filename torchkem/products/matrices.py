@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from torchkem.kem.checks import describe
-from torchkem.ops.library import opaque
+from torchkem.batch.broadcasting import broadcast
+from torchkem.batch.checks import describe
 from torchkem.ops.matrices import MAX_DEPTH, MAX_ROW_ENTRIES, pitch
-from torchkem.products.checks import Checks
+from torchkem.ops.opaque import Empty, Plan, opaque
+from torchkem.products.checks import ProductChecks
 from torchkem.rings.matrices import MatrixRing
 from torchkem.slicing import blocks, without_repeats
 
@@ -22,7 +23,7 @@ def matmul(a: Tensor, b: Tensor, q: int, *, engine: str = "auto", b_bound: int |
     a and b are integer tensors that broadcast as in `torch.matmul`, and the matrices of b are at most 2048 x 2048.
     `b_bound` promises that no |b| is larger; below 128 it halves the work. It is not checked, since b may be secret.
     """
-    checks = Checks("matmul")
+    checks = ProductChecks("matmul")
     checks.operands(a, b, engine, MatrixRing.ENGINES)
 
     left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
@@ -33,16 +34,19 @@ def matmul(a: Tensor, b: Tensor, q: int, *, engine: str = "auto", b_bound: int |
     return product.squeeze(-1) if b.dim() == 1 else product
 
 
-def _empty_product(a: Tensor, b: Tensor, *_: object) -> Tensor:
-    # torch.broadcast_shapes would import sympy, which takes a third of a second.
-    batch = torch.broadcast_tensors(a[..., :0, :0], b[..., :0, :0])[0].shape[:-2]
-    return a.new_empty((*batch, a.shape[-2], b.shape[-1]), dtype=torch.int32)
+@opaque
+def batched_matmul(a: Tensor, b: Tensor, q: int, engine: str, small: bool) -> Plan[Tensor]:
+    checks = ProductChecks("matmul")
+    shape = *checks.broadcast(a.shape[:-2], b.shape[:-2], ("a", "b")), a.shape[-2], b.shape[-1]
+
+    def compute() -> list[Tensor]:
+        checks.operands(a, b, engine, MatrixRing.ENGINES)  # a float would be cut silently below
+        return [_fill(a.new_empty(shape, dtype=torch.int32), a, b, MatrixRing(q, engine), small)]
+
+    return Plan([Empty(shape, torch.int32)], compute)
 
 
-@opaque(_empty_product)
-def batched_matmul(a: Tensor, b: Tensor, q: int, engine: str, small: bool) -> Tensor:
-    Checks("matmul").operands(a, b, engine, MatrixRing.ENGINES)  # a float would be cut silently below
-    out = _empty_product(a, b)
+def _fill(out: Tensor, a: Tensor, b: Tensor, ring: MatrixRing, small: bool) -> Tensor:
     if out.numel() == 0 or a.shape[-1] == 0:
         return out.zero_()
     a, b = (without_repeats(x[(None,) * (out.dim() - x.dim())], item_dims=2) for x in (a, b))
@@ -55,7 +59,7 @@ def batched_matmul(a: Tensor, b: Tensor, q: int, engine: str, small: bool) -> Te
     rows = both + [dim for dim in range(len(batch)) if dim not in only_a + both]
     b_T = b.permute(*rows, *only_a, -1, -2).flatten(len(rows), -2)
     out_T = out.permute(*rows, -1, *only_a, -2)
-    _multiply_into(out_T, a.permute(*rows, *only_a, -2, -1), b_T, len(both), MatrixRing(q, engine), small)
+    _multiply_into(out_T, a.permute(*rows, *only_a, -2, -1), b_T, len(both), ring, small)
     return out
 
 
@@ -87,6 +91,6 @@ def _shape_fault(a: Tensor, b: Tensor) -> str | None:
         return "a must have as many columns as b has rows"
     if b.shape[-2] > MAX_DEPTH or b.shape[-1] > MAX_DEPTH:
         return f"b must have at most {MAX_DEPTH} rows and {MAX_DEPTH} columns"
-    if any(x != y and 1 not in (x, y) for x, y in zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)):
+    if broadcast(a.shape[:-2], b.shape[:-2]) is None:
         return "the batch dimensions of a and b must broadcast"
     return None

@@ -1,15 +1,15 @@
 """The public product of polynomials mod q."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.kem.checks import describe
-from torchkem.ops.library import opaque
-from torchkem.products.checks import Checks
+from torchkem.batch.broadcasting import broadcast
+from torchkem.batch.checks import describe
+from torchkem.ops.opaque import Empty, Plan, opaque
+from torchkem.products.checks import ProductChecks
 from torchkem.rings import PolynomialRing
 from torchkem.slicing import blocks
 
@@ -25,7 +25,7 @@ def convolve(a: Tensor, b: Tensor, q: int, *, ring: str, engine: str = "auto", b
     computes the product. `b_bound` promises that |b| is at most that, which saves work; it is not checked, because
     b may be secret. Engine "ntt" raises a ValueError unless n, q and `b_bound` are small enough for it to be exact.
     """
-    checks = Checks("convolve")
+    checks = ProductChecks("convolve")
     checks.operands(a, b, engine, (*PolynomialRing.ENGINES, "ntt"))
     checks.choice("ring", ring, PolynomialRing.KINDS)
     if fault := _shape_fault(a, b):
@@ -36,18 +36,18 @@ def convolve(a: Tensor, b: Tensor, q: int, *, ring: str, engine: str = "auto", b
     return convolve_batch(a, b, q, ring, engine, b_bound)
 
 
-def _result(a: Tensor, b: Tensor, *_: Any) -> Tensor:
-    return a.new_empty(torch.broadcast_tensors(a, b)[0].shape, dtype=torch.int32)
-
-
-@opaque(_result)
-def convolve_batch(a: Tensor, b: Tensor, q: int, ring: str, engine: str, b_bound: int) -> Tensor:
+@opaque
+def convolve_batch(a: Tensor, b: Tensor, q: int, ring: str, engine: str, b_bound: int) -> Plan[Tensor]:
     """One op, so that the loop over slices does not fix the batch size in a compiled graph."""
     a, b = torch.broadcast_tensors(a, b)
+    polynomials = PolynomialRing(a.shape[-1], q, engine, ring)
+    return Plan([Empty(a.shape, torch.int32)], lambda: [_in_slices(a, b, polynomials, b_bound)])
+
+
+def _in_slices(a: Tensor, b: Tensor, polynomials: PolynomialRing, b_bound: int) -> Tensor:
     if a.numel() == 0:
-        return _result(a, b)
+        return a.new_empty(0, dtype=torch.int32)
     *batch, n = a.shape
-    polynomials = PolynomialRing(n, q, engine, ring)
     b_bits = polynomials.bits_for(b_bound)
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
@@ -58,8 +58,8 @@ def convolve_batch(a: Tensor, b: Tensor, q: int, ring: str, engine: str, b_bound
     copied = sum(x.element_size() for x in whole if not x.is_contiguous())
     rows = SCRATCH_BYTES["cuda" if a.is_cuda else "cpu"] // ((4 + 2 * 2 + copied) * ops.padded(n))
     if math.prod(batch) <= rows:
-        return multiply(*whole).view(*batch, n)
-    out = _result(a, b)
+        return multiply(*whole)
+    out = a.new_empty(a.shape, dtype=torch.int32)
     for index in blocks(batch, rows):
         out[index] = multiply(*_grouped(a[index], b[index])).view_as(a[index])
     return out
@@ -88,6 +88,6 @@ def _shape_fault(a: Tensor, b: Tensor) -> str | None:
         return "a and b must have the same last dimension n"
     if not 1 <= a.shape[-1] <= MAX_N:
         return f"the last dimension n must be from 1 to {MAX_N}"
-    if any(i != j and i != 1 and j != 1 for i, j in zip(a.shape[::-1], b.shape[::-1], strict=False)):
+    if broadcast(a.shape, b.shape) is None:
         return "the shapes of a and b must broadcast"
     return None

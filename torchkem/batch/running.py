@@ -2,30 +2,35 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from torchkem import ops
-from torchkem.kem.scheme import Prepared, Scheme
+from torchkem.batch.broadcasting import as_rows, with_rank
+from torchkem.batch.coins import SeededCoins
 from torchkem.memory import destination
-from torchkem.slicing import CPU_ROWS_PER_TASK, Index, blocks, without_repeats
+from torchkem.slicing import CPU_ROWS_PER_TASK, blocks, without_repeats
 
 CUDA_SCRATCH_BYTES = 3 << 30
 CUBLAS_KEEPS_BYTES = 1 << 30  # of those, for that engine's own operands
 CPU_ROWS_PER_THREAD = 256  # few enough to stay in cache, and enough to hide Python's time
 CPU_SCRATCH_BYTES_PER_THREAD = 16 << 20
 
-
-class SeededCoins(NamedTuple):
-    """Coins that are expanded a slice at a time."""
-
-    seed: Tensor
-    size: int
+Prepared = Sequence[Tensor]  # a key in the form that a step wants it: the same on every device and engine
 
 
-def slice_rows(scheme: Scheme, device: torch.device) -> int:
+class Algorithm(Protocol):
+    """What sets the size of a slice."""
+
+    @property
+    def engine(self) -> str: ...
+
+    @property
+    def scratch_bytes(self) -> int: ...
+
+
+def slice_rows(scheme: Algorithm, device: torch.device) -> int:
     if device.type == "cuda":
         kept = CUBLAS_KEEPS_BYTES if scheme.engine == "cublas" else 0
         return max(1, (CUDA_SCRATCH_BYTES - kept) // scheme.scratch_bytes)
@@ -33,13 +38,13 @@ def slice_rows(scheme: Scheme, device: torch.device) -> int:
     return min(CPU_ROWS_PER_THREAD, tasks * CPU_ROWS_PER_TASK) * torch.get_num_threads()
 
 
-def map_rows(scheme: Scheme, step: Callable[[Tensor], Sequence[Tensor]], data: Tensor) -> list[Tensor]:
+def map_rows(scheme: Algorithm, step: Callable[[Tensor], Sequence[Tensor]], data: Tensor) -> list[Tensor]:
     """A step that takes no key."""
     return run(scheme, lambda _, rows: step(rows), data.shape[:-1], data)
 
 
 def run(
-    scheme: Scheme,
+    scheme: Algorithm,
     step: Callable[[Prepared, Tensor], Sequence[Tensor]],
     batch: Sequence[int],
     data: Tensor | SeededCoins,
@@ -47,11 +52,10 @@ def run(
     prepare: Callable[[Tensor], Prepared] | None = None,
 ) -> list[Tensor]:
     """step(key, data) over `batch`, to which both broadcast. With `prepare`, `key` is one encoded key tensor."""
-    rank = len(batch)
-    device = (data.seed if isinstance(data, SeededCoins) else data).device
+    rank, device = len(batch), data.device
 
     # Ops want the rows that share a key to be consecutive, so the dimensions that it broadcasts over go last.
-    key = [_with_rank(without_repeats(part), rank) for part in key]
+    key = [with_rank(without_repeats(part), rank) for part in key]
     order = sorted(range(rank), key=lambda dim: bool(key) and key[0].shape[dim] == 1)
     shape, in_order = [batch[dim] for dim in order], order == sorted(order)
     if isinstance(data, Tensor) and list(data.shape[:-1]) != list(batch):
@@ -74,7 +78,7 @@ def run(
             ready_index = key_index
 
         if isinstance(data, SeededCoins):
-            results = step(ready, ops.coins_from_seed(data.seed, first_row, rows, data.size))
+            results = step(ready, data.rows(first_row, rows))
         else:
             results = step(ready, as_rows(data, index))
         first_row += rows
@@ -90,16 +94,6 @@ def run(
 
 def _prepared(key: Prepared, prepare: Callable[[Tensor], Prepared] | None) -> Prepared:
     return prepare(key[0]) if prepare else key
-
-
-# Each view costs microseconds, which add up in a small batch, so these two make none that would change nothing.
-def _with_rank(tensor: Tensor, rank: int) -> Tensor:
-    return tensor if tensor.dim() > rank else tensor[(None,) * (rank + 1 - tensor.dim())]
-
-
-def as_rows(tensor: Tensor, index: Index = ()) -> Tensor:
-    tensor = tensor[index] if index else tensor
-    return tensor if tensor.dim() == 2 else tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
 def _own_storage(result: Tensor) -> Tensor:
