@@ -1,6 +1,11 @@
 """Limits on a dict's keys. Python's hashes of numbers are fixed, so keys can be chosen to take quadratic time.
 
 Its hashes of text are random. So wherever numbers from a file index a dict of our own, they go in as text.
+
+A caller's dict must come back as a real one, so its keys are checked before they go in. The check follows CPython's
+probing, because no simpler one passes every dict that a release has stored. Usual keys and crowding ones can be equally
+many and have distinct hashes, a limit on time would make loading depend on the machine, and a dict does not say how
+long an insertion took.
 """
 
 from collections import Counter

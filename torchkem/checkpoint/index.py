@@ -17,6 +17,8 @@ LENGTH_BYTES = 8
 MAX_INDEX_BYTES = 100_000_000
 MAX_DIMENSIONS = 64
 
+_TENSOR_END = re.compile(rb'"data_offsets"\s*:\s*\[\s*\d+\s*,\s*(\d{1,20})')  # 20 digits exceed any file's size
+
 DTYPES = {
     "BOOL": torch.bool,
     "U8": torch.uint8,
@@ -104,12 +106,7 @@ def decode_length(start: bytes) -> int:
 
 def ends_past(text: bytes, size: int) -> bool:
     """Whether a search, which is far quicker than `decode`, finds a tensor that ends after `size` bytes of data."""
-    digits = str(size)
-    # A greater number has more digits, or the same ones up to one that is greater.
-    greater = [rf"{digits[:i]}[{int(d) + 1}-9]\d{{{len(digits) - i - 1}}}" for i, d in enumerate(digits) if d != "9"]
-    greater.append(rf"\d{{{len(digits) + 1}}}")
-    pattern = rf'"data_offsets"\s*:\s*\[\s*\d+\s*,\s*(?:{"|".join(greater)})'
-    return re.search(pattern.encode(), text) is not None
+    return max(map(int, _TENSOR_END.findall(text)), default=0) > size
 
 
 def decode(text: bytes) -> Index:
