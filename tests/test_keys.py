@@ -199,6 +199,8 @@ def test_recordings_are_refused_and_compiled_code_draws_again(draw):
         torch.jit.trace,
         torch.export.export,
         lambda f, args: torch.fx.experimental.proxy_tensor.make_fx(f)(*args),
+        lambda f, args: torch.fx.experimental.proxy_tensor.make_fx(f, pre_dispatch=True)(*args),
+        lambda f, args: torch.fx.symbolic_trace(lambda y: y ^ f.forward(*args)),
     ):
         with pytest.raises(RuntimeError, match="every replay would reuse one key"):
             record(Module(), (x,))

@@ -18,7 +18,8 @@ LAYERS = [
     "batch",
     "rings",
     "ops",
-    "eager errors files memory progress slicing _build_info __version__",
+    "eager files",
+    "errors memory progress slicing torch_internals _build_info __version__",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 MAY_INCLUDE = {

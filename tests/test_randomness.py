@@ -4,10 +4,12 @@ import gc
 import multiprocessing
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from support import REPRESENTATIVE, all_distinct, as_bytes, cuda_engines
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchkem
 from torchkem import ops
@@ -133,6 +135,97 @@ def test_jit_neither_merges_nor_freezes_draws(device):
     traced = torch.jit.trace(TwoDraws(device).eval(), x, check_trace=False)
     for module in (traced, torch.jit.freeze(traced)):
         assert all_distinct(*(module(x) for _ in range(4)))  # later calls run the optimised graph
+
+
+def test_symbolic_tracing_is_refused(device):
+    public_key, _ = KEM.keygen(device=device)
+    encapsulate, suite = KEM.encapsulator(public_key), torchkem.hpke.Suite(KEM)
+
+    class Model(torch.nn.Module):
+        def __init__(self, draw, *children):
+            super().__init__()
+            self.draw, self.parts = draw, torch.nn.ModuleList([encapsulate, *children])
+
+        def forward(self):
+            return self.draw()
+
+    def secret():
+        return encapsulate(4).shared_secret
+
+    models = [
+        Model(lambda: KEM.keygen(device=device).secret_key),
+        Model(lambda: KEM.encaps(public_key, 4).shared_secret),
+        Model(secret),
+        Model(lambda: suite.seal(public_key, public_key)),
+        Model(lambda: suite.seal(encapsulate, public_key)),
+        # Graphs, which call the op itself.
+        make_fx(secret)(),
+        Model(torch.jit.trace(secret, (), check_trace=False)),
+    ]
+    exported = torch.export.export(Model(secret), ()).module()
+    for model in [*models, Model(exported.forward, exported)]:
+        with pytest.raises(RuntimeError, match="every replay would reuse one key"):
+            torch.fx.symbolic_trace(model)
+        assert not torch.equal(model(), model())
+
+
+def test_a_tracer_with_a_trace_of_its_own_is_refused():
+    class Tracer(torch.fx.Tracer):
+        def trace(self, root):
+            return root()
+
+    with pytest.raises(RuntimeError, match="every replay would reuse one key"):
+        Tracer().trace(KEM.keygen)
+
+
+@torch.fx.wrap
+def draw_like(x):
+    return KEM.keygen(len(x)).secret_key
+
+
+def test_a_wrapped_call_and_make_fx_draw_again():
+    x = torch.empty(3)
+    graphs = [make_fx(TwoDraws("cpu"), pre_dispatch=early)(x) for early in (False, True)]
+    for graph in (*graphs, torch.fx.symbolic_trace(lambda x: draw_like(x))):
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        assert all_distinct(*(graph(x) for _ in range(3)))
+
+
+def test_a_trace_does_not_stop_other_threads():
+    def traced(x):
+        assert all_distinct(pool.submit(KEM.keygen, 2).result().secret_key)
+        return x
+
+    with ThreadPoolExecutor(1) as pool:
+        torch.fx.symbolic_trace(traced)
+
+
+WITHOUT_EACH_PRIVATE_NAME = """
+import importlib.util, pkgutil, re, sys, torch, torch._library.effects
+from unittest.mock import patch
+def refusal():
+    try:
+        import torchkem
+    except ImportError as error:
+        assert not hasattr(torch.ops.torchkem, "entropy")
+        return str(error)
+for name in re.findall(r'_find\\("(.*)"', open(sys.argv[1]).read()):
+    owner, attribute = re.fullmatch(r"(.*?)\\.(\\w+)(?:\\.[A-Z]+)?", name).groups()
+    with patch.dict(vars(pkgutil.resolve_name(owner))) as names:
+        del names[attribute]
+        print(name, refusal())
+with patch.object(importlib.util, "find_spec", lambda name: None):
+    print("torch._dynamo", refusal())
+"""
+
+
+def test_a_torch_that_lacks_a_private_name_is_refused():
+    command = [sys.executable, "-c", WITHOUT_EACH_PRIVATE_NAME, torchkem.torch_internals.__file__]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert len(lines) == 8
+    for name, _, message in (line.partition(" ") for line in lines):
+        assert f"has no {name}, without which torchkem could repeat a key" in message
 
 
 @pytest.mark.parametrize("randomness", ["error", "same", "different"])

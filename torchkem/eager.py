@@ -1,12 +1,14 @@
 """Keeping Python code out of compiled and traced graphs."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import torch
-from torch._compile import _disable_dynamo
+
+from torchkem import torch_internals
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -14,11 +16,11 @@ Result = TypeVar("Result")
 
 def outside_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """torch.compiler.disable, less its import of the compiler, which takes seconds and over 100 MB."""
-    disabled = _disable_dynamo(function)
+    disabled = torch_internals.disable_compiler(function)
 
     @functools.wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        return (disabled if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
+        return (disabled if torch_internals.COMPILER_MODULE in sys.modules else function)(*args, **kwargs)
 
     return call
 
@@ -27,12 +29,23 @@ def is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
+def fx_tracers() -> list[torch.fx.Tracer]:
+    """Those that are tracing this call. torch's own flag is one for all threads, and is set by the compiler too."""
+    found, frame = [], inspect.currentframe()
+    while frame:
+        if frame.f_code.co_name == "trace" and isinstance(tracer := frame.f_locals.get("self"), torch.fx.Tracer):
+            found.append(tracer)
+        frame = frame.f_back
+    return found
+
+
 def refuse_recording(name: str) -> None:
     """For a call that takes randomness to the host, which a recording would replay unchanged."""
     if (
-        torch._C._get_tracing_state() is not None
+        torch_internals.jit_tracing_state() is not None
         or torch.compiler.is_exporting()
-        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+        or torch_internals.get_dispatch_mode(torch_internals.PROXY_MODE) is not None
+        or fx_tracers()
         or is_capturing()
     ):
         raise RuntimeError(

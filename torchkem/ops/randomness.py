@@ -1,6 +1,6 @@
 """The one op that is not deterministic, and the expansion of what it gives.
 
-Each guard below stops one of torch's transformations from silently reusing a key. The fourth, for CUDA graphs, is in
+Each guard below stops one of torch's transformations from silently reusing a key. That for CUDA graphs is in
 `csrc/cuda/randomness/entropy.cu`.
 """
 
@@ -8,12 +8,15 @@ from typing import NoReturn
 
 import torch
 from torch import Tensor
-from torch._library.effects import EffectType
 
+from torchkem import torch_internals
+from torchkem.eager import fx_tracers, outside_graphs
 from torchkem.ops.library import LIBRARY, native
 
 SEED_BYTES = 32
 BLOCK_BYTES = 64
+
+_BACKENDS = torch_internals.dispatch_keys_after(torch.DispatchKey.BackendSelect)
 
 
 def entropy(anchor: Tensor) -> Tensor:
@@ -28,11 +31,27 @@ def _refuse_vmap(anchor: Tensor) -> NoReturn:
     )
 
 
+@outside_graphs
+def _refuse_symbolic_trace(keys: torch.DispatchKeySet, anchor: Tensor) -> Tensor:
+    """Only make_fx's tracer records an op with no traced argument. Others run it once, and keep the result."""
+    if tracers := fx_tracers():
+        from torch.fx.experimental.proxy_tensor import PythonKeyTracer
+
+        if not all(isinstance(tracer, PythonKeyTracer) for tracer in tracers):
+            raise RuntimeError(
+                "torchkem cannot draw randomness under torch.fx.symbolic_trace: every replay would reuse one key. "
+                "Use torch.export, or make the call in a function that torch.fx.wrap marks and gets a traced value."
+            )
+    return torch.ops.torchkem.entropy.default.redispatch(keys & _BACKENDS, anchor)
+
+
 # torch.compile would merge two draws, or freeze one, without both the tag and the effect.
 # torch.jit would do the same without the conservative alias analysis.
 entropy = native(entropy, tags=(torch.Tag.nondeterministic_seeded,), alias_analysis="CONSERVATIVE")
-torch.library._register_effectful_op("torchkem::entropy", EffectType.ORDERED, lib=LIBRARY)
+torch_internals.register_effect("torchkem::entropy", torch_internals.ORDERED_EFFECT, lib=LIBRARY)
 LIBRARY.impl("entropy", _refuse_vmap, "FuncTorchVmapMode")
+# A kernel, and not a wrapper, since a graph that is traced again calls the op itself.
+LIBRARY.impl("entropy", _refuse_symbolic_trace, "BackendSelect", with_keyset=True)
 
 
 @native
