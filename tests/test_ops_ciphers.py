@@ -141,6 +141,21 @@ def test_only_the_damaged_chunk_fails(device):
         assert valid.flatten().tolist() == [chunk != place // (CHUNK + 16) for chunk in range(3)]
 
 
+@pytest.mark.parametrize("offset", [0, 3])
+@pytest.mark.parametrize("damaged", range(3))
+def test_a_damaged_chunk_gives_zeros_in_every_piece_and_no_others(device, damaged, offset):
+    plain = bytearray(as_bytes(seeded("plain", 2 * CHUNK + 5000)))
+    sealed = row(age.seal_chunks(as_bytes(KEY), age.split(bytes(plain))), device)
+    sealed[damaged * (CHUNK + 16) + 4000] ^= 1
+    pieces = [Guarded(size, offset, device) for size in (7, 30_000, CHUNK, 1, CHUNK - 28_000)]
+
+    ops.open_chunks(KEY, 0, True, [piece.bytes for piece in pieces], 16, sealed)
+
+    plain[damaged * CHUNK : (damaged + 1) * CHUNK] = bytes(CHUNK)
+    assert as_bytes(torch.cat([piece.bytes for piece in pieces])) == plain[16 : 2 * CHUNK + 2024]
+    assert all(piece.intact() for piece in pieces)
+
+
 def test_opening_drops_what_the_pieces_do_not_cover(device):
     plain = as_bytes(seeded("plain", 3 * CHUNK))
     sealed, piece = row(age.seal_chunks(as_bytes(KEY), age.split(plain)), device), Guarded(70_001, 3, device)

@@ -63,6 +63,18 @@ def test_the_largest_sums(device):
     check_both_ways(plain, [4096], ones, 0, 0, device)
 
 
+@pytest.mark.parametrize("size", [1, 2048, 2049, 6200])
+def test_a_damaged_record_leaves_neither_plaintext_nor_ciphertext(device, size):
+    key, nonce, aad, plain = (seeded(width, 3, width, device=device) for width in (32, 12, 0, size))
+    sealed = ops.seal_records(key, nonce, aad, aad, plain, None)
+    sealed[1, size // 2] ^= 1
+
+    opened, valid = ops.open_records(key, nonce, aad, 0, sealed, None)
+
+    assert valid.flatten().tolist() == [True, False, True]
+    assert torch.equal(opened, plain * valid)
+
+
 def test_a_length_that_does_not_fit_gives_zeros(device):
     lengths = torch.tensor([-(2**63), -1, 101, 2**31, 2**32 + 50, 2**63 - 1], device=device)[:, None]
     key, nonce, aad, data = (seeded(width, 6, width, device=device) for width in (32, 12, 0, 100))

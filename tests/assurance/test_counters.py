@@ -71,7 +71,10 @@ def test_a_scheme_on_every_engine(counters, name):
 
 
 def test_the_ciphers_and_products(counters):
-    assert differences(counters, secret_calls.of_ciphers() | on(PolynomialRing.ENGINES, secret_calls.of_products)) == {}
+    found = differences(counters, secret_calls.of_ciphers() | on(PolynomialRing.ENGINES, secret_calls.of_products))
+    assert found.keys() == {
+        ("chunks", "forged")
+    }  # that a chunk fails is public, and it is then cleared
 
 
 def test_the_planted_faults_are_found(counters):

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from torchkem import ops
+from torchkem.batch.broadcasting import as_rows
 from torchkem.batch.checks import describe
 from torchkem.hpke import calls
 from torchkem.hpke.checks import SuiteChecks
@@ -80,6 +82,8 @@ class Suite:
 
         # A batch whose every request is too short is the clients' fault, and must not stop a server.
         enc = sealed[..., :size] if sealed.shape[-1] >= size else nn.functional.pad(sealed, (0, size))[..., :size]
+        if enc.is_cuda:  # decaps makes no copy there. A compiler would drop `clone`
+            enc = ops.concat([as_rows(enc)]).view(enc.shape)
         secret = (
             self.kem.decaps(secret_key, enc, check_keys=False) if isinstance(secret_key, Tensor) else secret_key(enc)
         )

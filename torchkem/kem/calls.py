@@ -14,6 +14,7 @@ from torchkem.batch import running
 from torchkem.batch.coins import coins_of
 from torchkem.kem.checks import KemChecks, validity
 from torchkem.kem.registry import find
+from torchkem.kem.scheme import Prepared
 from torchkem.ops.opaque import Empty, Plan, opaque
 
 
@@ -62,10 +63,15 @@ def decaps(
     checks = KemChecks(scheme, "decaps")
     shape = checks.broadcast(key[0].shape[:-1], ciphertext.shape[:-1], ("the keys", "the ciphertexts"))
 
+    def step(key: Prepared, rows: Tensor) -> list[Tensor]:
+        # A scheme reads a ciphertext again to check it, and a sender who changed it in between could learn the key.
+        # Host memory is often mapped or shared. On a GPU it seldom is, and the copy is left to the caller.
+        return [scheme.decaps(key, rows if rows.is_cuda else rows.clone())]
+
     def compute() -> list[Tensor]:
         with checks.valid_keys(key[0], "secret_key", check):
             prepare = None if prepared else scheme.prepare_secret_key
-            return running.run(scheme, lambda *rows: [scheme.decaps(*rows)], shape, ciphertext, key, prepare)
+            return running.run(scheme, step, shape, ciphertext, key, prepare)
 
     return Plan([Empty((*shape, scheme.sizes.shared_secret))], compute)
 

@@ -44,7 +44,7 @@ def seal_chunks(
 def open_chunks(
     key: Tensor, first_chunk: int, ends_stream: bool, plain: Sequence[Tensor], start: int, sealed: Tensor
 ) -> Tensor:
-    """The reverse, dropping bytes that `plain` does not cover. `plain` must not be used unless every result is true."""
+    """The reverse, and whether each chunk opened. One that did not gives zeros. Bytes outside `plain` are dropped."""
     return sealed.new_empty((-(-sealed.numel() // SEALED_CHUNK_BYTES), 1), dtype=torch.bool)
 
 

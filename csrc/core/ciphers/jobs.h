@@ -43,7 +43,7 @@ struct Piece {
 // nonce of its number in 11 big-endian bytes and a byte that marks the stream's last chunk.
 //
 // The plaintext is scattered over `pieces`, which are in order, with no gaps and none empty. Sealing needs them to
-// cover it all. Opening drops what they do not cover, and fills them whether or not a tag holds.
+// cover it all. Opening drops what they do not cover, and leaves zeros for a chunk whose tag fails.
 struct Chunks {
   static constexpr int kRowsPerTask = 1;
 

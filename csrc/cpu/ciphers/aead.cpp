@@ -1,6 +1,7 @@
 // ChaCha20-Poly1305 over many chunks or records, straight from and to the tensors that hold the plaintext.
 //
 // Layout   A message at a time. SIMD lanes take consecutive ChaCha20 blocks, and consecutive 16-byte units of the hash.
+// Opening  Another process may change the ciphertext. So the hash copies it as it goes, and the copy is decrypted.
 // Secrets  The key and the plaintext. Branches and addresses depend only on lengths.
 #include <algorithm>
 
@@ -52,8 +53,15 @@ class Cipher {
   U32 key_[8], position_[4] = {};
 };
 
-// Extends the polynomial `total` by `data`, filled with zeros to whole units.
-Scalar absorb(const poly1305::Key& key, Scalar total, const uint8_t* data, int size) {
+// Volatile, so that a compiler cannot read the bytes again for a second use.
+TORCHKEM_INLINE U64 load_once(const uint8_t* from) {
+  typedef U64 Unaligned __attribute__((aligned(1)));
+  return *reinterpret_cast<const volatile Unaligned*>(from);
+}
+
+// Extends the polynomial `total` by `data`, filled with zeros to whole units. With Keep, `copy` gets what was hashed.
+template <bool Keep>
+Scalar absorb(const poly1305::Key& key, Scalar total, const uint8_t* data, int size, uint8_t* copy = nullptr) {
   using Vector = poly1305::Number<VectorLimbs>;
   constexpr int kCount = kLanes<U64>, kStep = 16 * kCount;
   int at = 0;
@@ -61,7 +69,8 @@ Scalar absorb(const poly1305::Key& key, Scalar total, const uint8_t* data, int s
     Scalar powers[kCount] = {key.r};  // r^(i + 1)
     for (int i = 1; i < kCount; ++i) powers[i] = powers[i - 1] * key.r;
     auto units = [&] {
-      U64 first = load<U64>(data + at), second = load<U64>(data + at + kStep / 2);
+      U64 first = load_once(data + at), second = load_once(data + at + kStep / 2);
+      if (Keep) store(copy + at, first), store(copy + at + kStep / 2, second);
       at += kStep;
       return Vector::from(zip<0>(first, second), zip<1>(first, second), 1);
     };
@@ -78,6 +87,11 @@ Scalar absorb(const poly1305::Key& key, Scalar total, const uint8_t* data, int s
       total = total + mine * powers[kCount - 1 - (lane / 2 + lane % 2 * kCount / 2)];  // the zips interleave the units
     }
   }
+  if (Keep) {
+    std::memcpy(copy + at, data + at, size - at);
+    asm volatile("" : : : "memory");  // or a compiler may read the original in place of the copy
+    data = copy;
+  }
   for (; at < size; at += 16) {
     uint64_t unit[2] = {};
     std::memcpy(unit, data + at, least(16, size - at));
@@ -86,9 +100,11 @@ Scalar absorb(const poly1305::Key& key, Scalar total, const uint8_t* data, int s
   return total;
 }
 
-poly1305::Tag authenticate(const poly1305::Key& key, const uint8_t* data, int size, const uint8_t* aad = nullptr,
-                           int aad_size = 0) {
-  return key.tag(absorb(key, absorb(key, {}, aad, aad_size), data, size), size, aad_size);
+// The tag of a ciphertext that is being opened, which goes to `copy` too, or of one that was just made.
+poly1305::Tag authenticate(const poly1305::Key& key, const uint8_t* data, int size, uint8_t* copy = nullptr,
+                           const uint8_t* aad = nullptr, int aad_size = 0) {
+  Scalar total = absorb<false>(key, {}, aad, aad_size);
+  return key.tag((copy ? absorb<true> : absorb<false>)(key, total, data, size, copy), size, aad_size);
 }
 
 // All ones if the tag at `given` is right.
@@ -107,7 +123,7 @@ void run(const Chunks& job, Range rows) {
     int64_t begin = chunk * kChunkBytes, end = begin + size;
     uint8_t* sealed = job.sealed_at(chunk);
 
-    // A chunk that lies inside one piece needs no staging.
+    // A chunk that lies inside one piece goes straight to or from it.
     const Piece *first = job.pieces + job.piece_at(job.pieces, begin), *last = job.pieces + job.piece_count;
     bool inside = first < last && first->begin <= begin && end <= first->end;
     uint8_t* plain = inside ? first->data + (begin - first->begin) : staging;
@@ -121,8 +137,9 @@ void run(const Chunks& job, Range rows) {
 
     Cipher cipher(job.key, {0, job.nonce(chunk, 0), job.nonce(chunk, 1), job.nonce(chunk, 2)});
     if (job.opening()) {
-      job.valid[chunk] = verify(authenticate(cipher.hash_key, sealed, size), sealed + size) & 1;
-      cipher.apply(sealed, plain, size);
+      uint32_t valid = verify(authenticate(cipher.hash_key, sealed, size, staging), sealed + size);
+      job.valid[chunk] = valid & 1;
+      cipher.apply(staging, plain, size, valid);
       exchange();
     } else {
       exchange();
@@ -139,20 +156,20 @@ void run(const Records& job, Range rows) {
     uint32_t key[8], position[4], valid = 0;
     job.start_of(row, key, position);
     Cipher cipher(key, position);
-    auto tag_of = [&](const uint8_t* body) {
-      return authenticate(cipher.hash_key, body, size, job.aad[row], job.aad.width);
+    auto tag_of = [&](const uint8_t* body, uint8_t* copy) {
+      return authenticate(cipher.hash_key, body, size, copy, job.aad[row], job.aad.width);
     };
 
     uint8_t* out = job.out[row];
     if (size >= 0 && job.opening) {
       const uint8_t* body = job.in[row] + job.header_bytes;
-      valid = verify(tag_of(body), body + size);
-      cipher.apply(body, out, size, valid);
+      valid = verify(tag_of(body, out), body + size);
+      cipher.apply(out, out, size, valid);
       written = size;
     } else if (size >= 0) {
       uint8_t* body = std::copy_n(job.header[row], job.header_bytes, out);
       cipher.apply(job.in[row], body, size);
-      store(body + size, tag_of(body));
+      store(body + size, tag_of(body, nullptr));
       written = job.header_bytes + size + kTagBytes;
     }
     std::fill(out + written, out + job.out.width, 0);

@@ -4,7 +4,9 @@
 //          aligned wherever its bytes came from. Lane l makes block l's keystream, and hashes the 16-byte units l,
 //          l + 32, ... of the message by Horner's rule in r^32. Whole tiles of aligned plaintext, which are nearly all
 //          of a checkpoint, take a shorter path.
-// Secrets  The key and the plaintext. Branches and addresses depend only on lengths and alignment.
+// Opening  Another process may change the ciphertext, so the hash and the cipher both take it from one fetch.
+// Secrets  The key, the plaintext, and whether a record is authentic. Branches and addresses depend only on lengths,
+//          alignment, and whether a chunk is authentic.
 #include "core/ciphers/chacha.h"
 #include "core/ciphers/jobs.h"
 #include "core/ciphers/poly1305.h"
@@ -225,6 +227,13 @@ __global__ void __launch_bounds__(kBlock, 4) chacha20_poly1305(Chunks job, int64
 
   uint32_t defects = finish<Opening>(key.tag(hash.total(size), size), sealed, size);
   if (Opening && lane() == 0) job.valid[chunk] = defects == 0;
+
+  // A chunk is too large to hold back until its tag is known, so one that fails is taken back.
+  if (Opening && defects != 0) {
+    int64_t begin = chunk * kChunkBytes;
+    piece = job.piece_at(job.device_pieces, begin);
+    for_each_piece(job, piece, begin, begin + size, [](uint8_t* plain, int, int n) { clear(plain, n); });
+  }
 }
 
 template <bool Opening>
@@ -267,12 +276,21 @@ __global__ void __launch_bounds__(kBlock) chacha20_poly1305_records(const __grid
 
   if constexpr (Opening) {
     const uint8_t* body = job.in[row] + job.header_bytes;
-    for_each_tile(body, size, [&](int, int count) { hash.absorb(tile, count, aad_units); });
-    uint32_t valid = zero_mask(finish<true>(tag(), body, size));
+    // Until the tag is known, the ciphertext's last tile waits where it is, and the others wait in `out`.
+    int last = max(size - 1, 0) / kTileBytes * kTileBytes;
     for_each_tile(body, size, [&](int done, int count) {
+      hash.absorb(tile, count, aad_units);
+      if (done < last) move(out + done, tile, count);
+    });
+    uint32_t valid = zero_mask(finish<true>(tag(), body, size));
+    for (int done = last; done >= 0; done -= kTileBytes) {
+      int count = min(size - done, kTileBytes);
+      if (done < last) move(tile, out + done, count);
+      __syncwarp();
       crypt(done, valid);
       move(out + done, tile, count);
-    });
+      __syncwarp();
+    }
     clear(out + size, job.out.width - size);
     if (lane() == 0) *job.valid[row] = valid & 1;
   } else {
