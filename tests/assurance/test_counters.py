@@ -36,7 +36,7 @@ def counters():
 def runs_of(case):
     # What is declassified is public, so every run is given the values of one that is not counted.
     public, call = [], case(secret_calls.Secrets("one", "cuda"), "cuda")
-    with patch.object(ops, "declassify", lambda tensor, reason: public.append(tensor) or tensor):
+    with patch.object(ops, "declassify", lambda tensor, reason: public.append(tensor.clone()) or tensor):
         call()
 
     def run(call):
@@ -72,9 +72,7 @@ def test_a_scheme_on_every_engine(counters, name):
 
 def test_the_ciphers_and_products(counters):
     found = differences(counters, secret_calls.of_ciphers() | on(PolynomialRing.ENGINES, secret_calls.of_products))
-    assert found.keys() == {
-        ("chunks", "forged")
-    }  # that a chunk fails is public, and it is then cleared
+    assert found.keys() == {("chunks", "forged")}  # that a chunk fails is public, and it is then cleared
 
 
 def test_the_planted_faults_are_found(counters):

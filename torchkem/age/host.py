@@ -21,5 +21,13 @@ def to_bytes(tensor: Tensor) -> bytes:
     return tensor.cpu().numpy().tobytes()
 
 
+def take_rows(secrets: Tensor) -> list[bytes]:
+    """Moves secrets out of a tensor, which is cleared."""
+    rows = list(map(to_bytes, secrets))
+    ops.wipe([secrets])
+    return rows
+
+
 def random_bytes(size: int) -> bytes:
-    return to_bytes(ops.coins_from_seed(ops.entropy(torch.empty(0, device=CPU)), 0, 1, size))
+    with ops.Wiping():
+        return take_rows(ops.coins_from_seed(ops.entropy(torch.empty(0, device=CPU)), 0, 1, size))[0]

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from torchkem import files
 from torchkem.age import key_text
-from torchkem.age.host import random_bytes, to_bytes, to_rows, to_tensor
+from torchkem.age.host import random_bytes, take_rows, to_bytes, to_rows, to_tensor
 from torchkem.age.key_text import PUBLIC, SECRET, X_WING, storage_kem
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import InvalidKeyError
@@ -139,7 +139,7 @@ class Identity(_TextKey):
         if callable(self._secret):
             # Lazily, since each call may cross a network.
             return (_checked(self._secret(ciphertext), kem.shared_secret_bytes) for ciphertext in ciphertexts)
-        return map(to_bytes, self._decapsulate(to_rows(ciphertexts)))
+        return take_rows(self._decapsulate(to_rows(ciphertexts)))
 
     @cached_property
     def _decapsulate(self) -> Decapsulator:

@@ -1,6 +1,6 @@
 """The randomness of a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -21,6 +21,14 @@ class SeededCoins(NamedTuple):
 
     def rows(self, first: int, count: int) -> Tensor:
         return ops.coins_from_seed(self.seed, first, count, self.size)
+
+
+def with_seed(anchor: Tensor, call: Callable[[Tensor], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+    """call(a fresh seed on the anchor's device). The seed gives every row's secrets, so it is then cleared."""
+    seed = ops.entropy(anchor)
+    results = call(seed)
+    ops.discard(seed, results[0])
+    return results
 
 
 def coins_of(randomness: Tensor, seeded: bool, size: int) -> tuple[Tensor | SeededCoins, Sequence[int] | None]:

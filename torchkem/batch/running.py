@@ -7,6 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from torchkem import ops
 from torchkem.batch.broadcasting import as_rows, with_rank
 from torchkem.batch.coins import SeededCoins
 from torchkem.memory import destination
@@ -77,17 +78,14 @@ def run(
             ready = _prepared([as_rows(part, key_index) for part in key], prepare)
             ready_index = key_index
 
-        if isinstance(data, SeededCoins):
-            results = step(ready, data.rows(first_row, rows))
-        else:
-            results = step(ready, as_rows(data, index))
+        with ops.Wiping() as wiping:
+            results = step(ready, data.rows(first_row, rows) if isinstance(data, SeededCoins) else as_rows(data, index))
+            if not index and in_order:
+                return wiping.spare([_own_storage(result).view(*batch, result.shape[1]) for result in results])
+            outputs = outputs or [destination((*batch, result.shape[1]), result.dtype, device) for result in results]
+            for i, output in enumerate(outputs):
+                output.permute(*order, rank)[index] = results[i].unflatten(0, block)
         first_row += rows
-
-        if not index and in_order:
-            return [_own_storage(result).view(*batch, result.shape[1]) for result in results]
-        outputs = outputs or [destination((*batch, result.shape[1]), result.dtype, device) for result in results]
-        for i, output in enumerate(outputs):
-            output.permute(*order, rank)[index] = results[i].unflatten(0, block)
         del results
     return outputs
 

@@ -25,8 +25,10 @@ def hpke_seal(
     def compute() -> list[Tensor]:
         if lengths is not None:
             Checks("HPKE seal").may_wait(lengths, "lengths")
-        key, nonce = key_and_nonce(suite, as_rows(secret), bytes(info))
-        sealed = ops.seal_records(key, nonce, as_rows(aad), as_rows(enc), as_rows(records), _column(lengths))
+        with ops.Wiping() as wiping:
+            key, nonce = key_and_nonce(suite, as_rows(secret), bytes(info))
+            sealed = ops.seal_records(key, nonce, as_rows(aad), as_rows(enc), as_rows(records), _column(lengths))
+            wiping.spare([sealed])
         if lengths is not None:
             _check_lengths(lengths, width)  # last, so that the GPU has its work before the wait
         return [sealed]
@@ -40,9 +42,11 @@ def hpke_open(
 ) -> Plan[tuple[Tensor, Tensor]]:
     batch, width = sealed.shape[:-1], torch.sym_max(0, sealed.shape[-1] - enc_bytes - TAG_BYTES)
 
-    def compute() -> tuple[Tensor, Tensor]:
-        key, nonce = key_and_nonce(suite, as_rows(secret), bytes(info))
-        return ops.open_records(key, nonce, as_rows(aad), enc_bytes, as_rows(sealed), _column(lengths))
+    def compute() -> list[Tensor]:
+        with ops.Wiping() as wiping:
+            key, nonce = key_and_nonce(suite, as_rows(secret), bytes(info))
+            records, ok = ops.open_records(key, nonce, as_rows(aad), enc_bytes, as_rows(sealed), _column(lengths))
+            return wiping.spare([records, ok])
 
     return Plan([Empty((*batch, width)), Empty(batch, torch.bool)], compute)
 

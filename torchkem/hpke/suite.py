@@ -61,7 +61,9 @@ class Suite:
             enc, secret = self.kem.encaps(public_key, batch, check_keys=check_keys)
         else:
             enc, secret = public_key(batch)
-        return calls.hpke_seal(records, enc, secret, aad, lengths, context, self._names())
+        sealed = calls.hpke_seal(records, enc, secret, aad, lengths, context, self._names())
+        ops.discard(secret, sealed)
+        return sealed
 
     def open(
         self,
@@ -87,7 +89,9 @@ class Suite:
         secret = (
             self.kem.decaps(secret_key, enc, check_keys=False) if isinstance(secret_key, Tensor) else secret_key(enc)
         )
-        return Opened(*calls.hpke_open(sealed, size, secret, aad, lengths, context, self._names()))
+        records, ok = calls.hpke_open(sealed, size, secret, aad, lengths, context, self._names())
+        ops.discard(secret, records)
+        return Opened(records, ok)
 
     def _names(self) -> str:
         return f"{self.kem.name} {self.kdf} {self.aead}"

@@ -6,6 +6,7 @@ encoded key or, if `prepared`, the parts of a prepared one.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -46,13 +47,12 @@ def encaps(
     checks = KemChecks(scheme, "encaps")
     coins, coins_shape = coins_of(randomness, seeded, scheme.sizes.encaps_coins)
     shape = checks.result_shape(key[0].shape[:-1], coins_shape, batch)
-
-    def compute() -> list[Tensor]:
-        with checks.valid_keys(key[0], "public_key", check):
-            prepare = None if prepared else scheme.prepare_public_key
-            return running.run(scheme, scheme.encaps, shape, coins, key, prepare)
-
-    return Plan([Empty((*shape, scheme.sizes.ciphertext)), Empty((*shape, scheme.sizes.shared_secret))], compute)
+    prepare = None if prepared else scheme.prepare_public_key
+    work = partial(running.run, scheme, scheme.encaps, shape, coins, key, prepare)
+    return Plan(
+        [Empty((*shape, scheme.sizes.ciphertext)), Empty((*shape, scheme.sizes.shared_secret))],
+        partial(checks.with_valid_keys, key[0], "public_key", work) if check else work,
+    )
 
 
 @opaque
@@ -68,12 +68,12 @@ def decaps(
         # Host memory is often mapped or shared. On a GPU it seldom is, and the copy is left to the caller.
         return [scheme.decaps(key, rows if rows.is_cuda else rows.clone())]
 
-    def compute() -> list[Tensor]:
-        with checks.valid_keys(key[0], "secret_key", check):
-            prepare = None if prepared else scheme.prepare_secret_key
-            return running.run(scheme, step, shape, ciphertext, key, prepare)
-
-    return Plan([Empty((*shape, scheme.sizes.shared_secret))], compute)
+    prepare = None if prepared else scheme.prepare_secret_key
+    work = partial(running.run, scheme, step, shape, ciphertext, key, prepare)
+    return Plan(
+        [Empty((*shape, scheme.sizes.shared_secret))],
+        partial(checks.with_valid_keys, key[0], "secret_key", work) if check else work,
+    )
 
 
 @opaque

@@ -1,10 +1,10 @@
 """The checks that only a KEM's calls need."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from torch import Tensor
 
+from torchkem import ops
 from torchkem.batch import running
 from torchkem.batch.checks import Checks, failed_rows
 from torchkem.errors import InvalidKeyError
@@ -28,19 +28,19 @@ class KemChecks(Checks):
         """`value` must be rows of the field of `Sizes` with this name."""
         return self.strings(value, "coins" if field.endswith("coins") else field, getattr(self.scheme.sizes, field))
 
-    @contextmanager
-    def valid_keys(self, key: Tensor, field: str, wanted: bool = True) -> Iterator[None]:
-        """Queues the standard's check of `key`, and waits for it only after the work inside has been queued too."""
+    def with_valid_keys(self, key: Tensor, field: str, work: Callable[[], list[Tensor]]) -> list[Tensor]:
+        """Queues the standard's check of `key`, and waits for it only after `work` has been queued too."""
         fault = getattr(self.scheme, f"{field}_fault")
-        if not wanted or fault is None:
-            yield
-            return
+        if fault is None:
+            return work()
         self.may_wait(key, "keys", "\nPass check_keys=False, or capture a module that was prepared beforehand.")
         valid = validity(self.scheme, getattr(self.scheme, f"is_valid_{field}"), key)
-        yield
+        results = work()
         if not valid.all():
+            ops.wipe(results)
             hint = "\nis_valid_public_key tells which rows to drop." if field == "public_key" and valid.dim() else ""
             raise InvalidKeyError(f"{self.where}: {field} is invalid{failed_rows(valid)}: {fault}.{hint}")
+        return results
 
     def length_hint(self, name: str, length: int) -> str:
         """Names what has this length, if anything does."""

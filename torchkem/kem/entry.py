@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from torchkem import ops
 from torchkem.batch import running
 from torchkem.batch.checks import Batch
+from torchkem.batch.coins import with_seed
 from torchkem.eager import is_capturing
 from torchkem.kem import calls
 from torchkem.kem.checks import KemChecks
@@ -28,7 +28,7 @@ def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None
     checks.device(anchor.device, scheme.engine)
 
     if coins is None:
-        return KeyPair(*calls.keygen(scheme.name, scheme.engine, ops.entropy(anchor), True, shape))
+        return KeyPair(*with_seed(anchor, lambda seed: calls.keygen(scheme.name, scheme.engine, seed, True, shape)))
     checks.same_device(coins, "coins", anchor.device, "the device asked for")
     return KeyPair(*calls.keygen(scheme.name, scheme.engine, coins, False, shape or None))
 
@@ -45,10 +45,11 @@ def encaps(
         # A replay then expands the key while it waits for the host to draw its seed.
         parts = running.map_rows(scheme, scheme.prepare_public_key, without_repeats(key[0]))
         key, prepared = [part.expand(*key[0].shape[:-1], -1) for part in parts], True
-    randomness = ops.entropy(key[0]) if coins is None else coins
-    return Encapsulation(
-        *calls.encaps(scheme.name, scheme.engine, list(key), prepared, check, randomness, coins is None, shape)
-    )
+
+    def call(randomness: Tensor) -> tuple[Tensor, Tensor]:
+        return calls.encaps(scheme.name, scheme.engine, list(key), prepared, check, randomness, coins is None, shape)
+
+    return Encapsulation(*(with_seed(key[0], call) if coins is None else call(coins)))
 
 
 def _is_small_capture(scheme: Scheme, key: Tensor) -> bool:

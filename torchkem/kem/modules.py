@@ -26,9 +26,9 @@ class _KeyModule(nn.Module):
         checks = KemChecks(scheme, type(self).__name__.lower())
         checks.device(checks.bytes(key, field).device)
         self._scheme = scheme
-        with checks.valid_keys(key, field):
-            # Of a copy, since parts may be views, and the caller may wipe or reuse the original.
-            parts = running.map_rows(scheme, getattr(scheme, f"prepare_{field}"), without_repeats(key).clone())
+        # Of a copy, since parts may be views, and the caller may wipe or reuse the original.
+        prepare, own = getattr(scheme, f"prepare_{field}"), without_repeats(key).clone()
+        parts = checks.with_valid_keys(key, field, lambda: running.map_rows(scheme, prepare, own))
         batch = parts[0].shape[:-1]
         kept = scheme.prepare_for_reuse([as_rows(part) for part in parts])
         self._key = tuple(part.view(*batch, part.shape[1]).expand(*key.shape[:-1], -1) for part in kept)

@@ -65,12 +65,14 @@ from torchkem.ops.ntt import (
     sample_uniform,
 )
 from torchkem.ops.randomness import coins_from_seed, entropy, expand_seed
-from torchkem.ops.secrecy import declassify
+from torchkem.ops.secrecy import declassify, discard
+from torchkem.ops.wiping import Wiping, wipe
 
 __all__ = [
     "CPU_LEVEL",
     "HAS_CUDA",
     "MATRIX_ENGINES",
+    "Wiping",
     "aes256_ctr",
     "bch_decode",
     "bch_encode",
@@ -80,6 +82,7 @@ __all__ = [
     "convolve",
     "declassify",
     "decode_e8",
+    "discard",
     "encode_e8",
     "engines",
     "entropy",
@@ -133,6 +136,7 @@ __all__ = [
     "unpack_matrix",
     "unpack_mixed_radix",
     "unpack_trits",
+    "wipe",
     "x25519",
     "x25519_base",
 ]

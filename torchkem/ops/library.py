@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from torchkem.ops import wiping
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LIBRARY = torch.library.Library("torchkem", "DEF")
@@ -45,10 +47,12 @@ def native(fake: Function, writes: Sequence[str] = (), **options: Any) -> Functi
     @functools.wraps(fake)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            return op(*args, **kwargs)
+            made = op(*args, **kwargs)
         except RuntimeError as error:
             _explain_failed_allocation(str(error))
             raise
+        wiping.note(made)
+        return made
 
     return cast(Function, call)
 

@@ -1,0 +1,169 @@
+"""Once a caller has wiped its shared secrets, no tensor that a call made holds one, or the seed."""
+
+import pytest
+import torch
+from checkpoints import IDENTITY, RECIPIENT
+from support import REPRESENTATIVE, as_bytes, byte_rows, seeded, seeded_keys
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import torchkem
+from torchkem import ops
+from torchkem.age import stanzas
+from torchkem.batch import running
+from torchkem.hpke import calls as hpke_calls
+from torchkem.hpke import schedule
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+SCHEMES = REPRESENTATIVE
+KEM = torchkem.get("ml-kem-512")
+
+
+class Memory(TorchDispatchMode):
+    """Keeps every tensor that any op makes, inside opaque ops too, so that what would be freed can be searched."""
+
+    def __init__(self):
+        super().__init__()
+        self.tensors, self.seeds = [], []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "torchkem" and op.has_kernel_for_dispatch_key("CompositeExplicitAutograd"):
+            with self:
+                result = op.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs or {})
+        else:
+            result = op(*args, **kwargs or {})
+        self.tensors += [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        if op is torch.ops.torchkem.entropy.default:
+            self.seeds.append(as_bytes(result))
+        return result
+
+    def holding(self, secrets):
+        """The shapes of the tensors whose memory has one of these, or a seed."""
+        found = []
+        for tensor in {tensor.untyped_storage().data_ptr(): tensor for tensor in self.tensors}.values():
+            data = as_bytes(tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()))
+            if any(secret in data for secret in [*secrets, *self.seeds]):
+                found.append(tensor.shape)
+        return found
+
+
+def taken(*tensors):
+    """What a careful caller does."""
+    secrets = [secret for tensor in tensors for secret in byte_rows(tensor.reshape(-1, tensor.shape[-1]))]
+    for tensor in tensors:
+        tensor.zero_()
+    return secrets
+
+
+@pytest.mark.parametrize(("keys", "slice_rows"), [((2, 1), 99), ((2, 1), 2), ((2,), 99)], ids=str)
+def test_a_kem(kem, device, monkeypatch, keys, slice_rows):
+    monkeypatch.setattr(running, "slice_rows", lambda *_: slice_rows)
+    with Memory() as memory:
+        public_key, secret_key = kem.keygen(keys, device=device)
+        ciphertext, sent = kem.encaps(public_key, (2, 2))
+        received, rejected = kem.decaps(secret_key, ciphertext), kem.decapsulator(secret_key)(~ciphertext)
+
+    assert torch.equal(sent, received)
+    assert len(memory.seeds) == 2
+    assert memory.holding(taken(sent, received, rejected)) == []
+
+
+def test_the_search_finds_what_is_left_unwiped(device, monkeypatch):
+    public_key, _ = KEM.keygen(device=device)
+    for name, rows in [("wipe", 3), ("discard", 1)]:
+        with monkeypatch.context() as patch, Memory() as memory:
+            patch.setattr(ops.wiping if name == "wipe" else ops, name, lambda *_: None)
+            secret = KEM.encaps(public_key, 3).shared_secret
+        assert [shape[0] for shape in memory.holding(taken(secret))] == [rows]
+
+
+def test_the_callers_coins_stay_and_drawn_ones_go(device):
+    public_key, _ = KEM.keygen(device=device)
+    coins = seeded("coins", 3, 32, device=device)
+    with Memory() as memory:
+        KEM.encaps(public_key, 3)
+    KEM.encaps(public_key, coins=coins)
+
+    seed = torch.frombuffer(bytearray(memory.seeds[0]), dtype=torch.uint8)[None]
+    assert memory.holding(byte_rows(ops.coins_from_seed(seed, 0, 3, 32))) == []
+    assert torch.equal(coins, seeded("coins", 3, 32, device=device))
+
+
+def test_secrets_that_an_invalid_key_keeps_from_the_caller(device):
+    public_key, secret_key = KEM.keygen(2, device=device)
+    ciphertext, secret = KEM.encaps(public_key)
+    secret_key[1, -33] ^= 1
+    with Memory() as memory, pytest.raises(torchkem.InvalidKeyError):
+        KEM.decaps(secret_key, ciphertext)
+    assert memory.holding(taken(secret)) == []
+
+
+@pytest.mark.parametrize("kdf", schedule.KDFS)
+def test_hpke(device, kdf, monkeypatch):
+    def watched(suite, secret, info):
+        key, nonce = schedule.key_and_nonce(suite, secret, info)
+        secrets.extend(byte_rows(secret) + byte_rows(key))
+        return key, nonce
+
+    suite, records, secrets = torchkem.hpke.Suite("x-wing", kdf), seeded("records", 3, 20, device=device), []
+    public_key, secret_key = seeded_keys(suite.kem, device=device)
+    monkeypatch.setattr(hpke_calls, "key_and_nonce", watched)
+    with Memory() as memory:
+        opened = suite.open(secret_key, suite.seal(public_key, records)).records
+
+    assert torch.equal(opened, records)
+    assert len(secrets) == 12
+    memory.tensors = [tensor for tensor in memory.tensors if tensor.device == records.device]  # not `watched`'s copies
+    assert memory.holding(secrets) == []
+
+
+def test_a_files_header(monkeypatch):
+    wrapping_cipher, secrets = stanzas._wrapping_cipher, []
+    monkeypatch.setattr(stanzas, "_wrapping_cipher", lambda *all: (secrets.append(all[2]), wrapping_cipher(*all))[1])
+    with Memory() as memory:
+        assert torchkem.unseal(torchkem.seal([1], RECIPIENT), IDENTITY) == [1]
+    assert len(secrets) == len(memory.seeds) == 2
+    assert memory.holding(secrets) == []
+
+
+class Sealer(torch.nn.Module):
+    def __init__(self, device):
+        super().__init__()
+        self.encapsulate = KEM.encapsulator(KEM.keygen(device=device).public_key)
+
+    def forward(self, records):
+        return torchkem.hpke.Suite(KEM).seal(self.encapsulate, records)
+
+
+GRAPHS = {
+    "compile": lambda module, x: torch.compile(module, fullgraph=True),
+    "export": lambda module, x: torch.export.export(module, (x,)).module(),
+    "jit": lambda module, x: torch.jit.trace(module, x, check_trace=False),
+}
+
+
+@pytest.mark.parametrize("kind", GRAPHS)
+def test_a_graph_clears_the_seed_and_the_secret_between_its_ops(device, kind, monkeypatch):
+    records, seen = seeded("records", 3, 20, device=device), []
+    torch._dynamo.reset()
+    graph = GRAPHS[kind](Sealer(device), records)
+    graph(records)
+
+    def watch(owner, name, place):
+        function = getattr(owner, name)
+
+        def watched(*arguments):
+            seen.append((arguments[place], as_bytes(arguments[place])))
+            return function(*arguments)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(ops, "coins_from_seed", 0)
+    watch(hpke_calls, "key_and_nonce", 1)
+    graph(records)
+    assert [(any(before), bool(tensor.any())) for tensor, before in seen] == [(True, False)] * 2
+
+
+def test_opcheck_of_discard(device):
+    arguments = seeded("secret", 1, 32, device=device), seeded("result", 3, 5, device=device)
+    assert set(torch.library.opcheck(torch.ops.torchkem.discard.default, arguments).values()) == {"SUCCESS"}
