@@ -21,7 +21,7 @@ def expands_to(shape: Sequence[int], target: Sequence[int]) -> bool:
     return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False))
 
 
-# Each view costs microseconds, which add up in a small batch, so these two make none that would change nothing.
+# Each view costs microseconds, which add up in a small batch, so these make none that would change nothing.
 def with_rank(tensor: Tensor, rank: int) -> Tensor:
     """With at least `rank` batch dimensions."""
     return tensor if tensor.dim() > rank else tensor[(None,) * (rank + 1 - tensor.dim())]
@@ -30,3 +30,8 @@ def with_rank(tensor: Tensor, rank: int) -> Tensor:
 def as_rows(tensor: Tensor, index: Index = ()) -> Tensor:
     tensor = tensor[index] if index else tensor
     return tensor if tensor.dim() == 2 else tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+
+
+def with_batch(rows: Tensor, batch: Sequence[int]) -> Tensor:
+    """The reverse of `as_rows`."""
+    return rows if len(batch) == 1 else rows.view(*batch, rows.shape[1])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.batch.broadcasting import as_rows, with_rank
+from torchkem.batch.broadcasting import as_rows, with_batch, with_rank
 from torchkem.batch.coins import SeededCoins
 from torchkem.memory import destination
 from torchkem.slicing import CPU_ROWS_PER_TASK, blocks, without_repeats
@@ -81,7 +81,7 @@ def run(
         with ops.Wiping() as wiping:
             results = step(ready, data.rows(first_row, rows) if isinstance(data, SeededCoins) else as_rows(data, index))
             if not index and in_order:
-                return wiping.spare([_own_storage(result).view(*batch, result.shape[1]) for result in results])
+                return wiping.spare([with_batch(_own_storage(result), batch) for result in results])
             outputs = outputs or [destination((*batch, result.shape[1]), result.dtype, device) for result in results]
             for i, output in enumerate(outputs):
                 output.permute(*order, rank)[index] = results[i].unflatten(0, block)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchkem.batch import running
 from torchkem.batch.coins import coins_of
-from torchkem.kem.checks import KemChecks, validity
+from torchkem.kem.checks import KemChecks, verdicts
 from torchkem.kem.registry import find
 from torchkem.kem.scheme import Prepared
 from torchkem.ops.opaque import Empty, Plan, opaque
@@ -78,8 +78,8 @@ def decaps(
 
 @opaque
 def is_valid_public_key(name: str, public_key: Tensor) -> Plan[Tensor]:
-    scheme = find(name, "auto")
+    scheme, shape = find(name, "auto"), public_key.shape[:-1]
     return Plan(
-        [Empty(public_key.shape[:-1], torch.bool)],
-        lambda: [validity(scheme, scheme.is_valid_public_key, public_key).contiguous()],
+        [Empty(shape, torch.bool)],
+        lambda: [verdicts(scheme, public_key, "public_key").expand(*shape, 1).contiguous()],
     )

@@ -13,10 +13,10 @@ from torchkem.kem.scheme import Scheme, Sizes
 from torchkem.slicing import without_repeats
 
 
-def validity(scheme: Scheme, is_valid: Callable[[Tensor], Tensor], key: Tensor) -> Tensor:
-    """A bool for each key."""
-    (valid,) = running.map_rows(scheme, lambda rows: [is_valid(rows)], without_repeats(key))
-    return valid.squeeze(-1).expand(key.shape[:-1])
+def verdicts(scheme: Scheme, key: Tensor, field: str) -> Tensor:
+    """bool [..., 1], for the distinct keys."""
+    is_valid = getattr(scheme, f"is_valid_{field}")
+    return running.map_rows(scheme, lambda rows: [is_valid(rows)], without_repeats(key))[0]
 
 
 class KemChecks(Checks):
@@ -34,10 +34,11 @@ class KemChecks(Checks):
         if fault is None:
             return work()
         self.may_wait(key, "keys", "\nPass check_keys=False, or capture a module that was prepared beforehand.")
-        valid = validity(self.scheme, getattr(self.scheme, f"is_valid_{field}"), key)
+        valid = verdicts(self.scheme, key, field)
         results = work()
         if not valid.all():
             ops.wipe(results)
+            valid = valid.squeeze(-1).expand(key.shape[:-1])
             hint = "\nis_valid_public_key tells which rows to drop." if field == "public_key" and valid.dim() else ""
             raise InvalidKeyError(f"{self.where}: {field} is invalid{failed_rows(valid)}: {fault}.{hint}")
         return results

@@ -15,8 +15,8 @@ H = ops.sha3_256
 
 
 def G(*message: Tensor) -> tuple[Tensor, Tensor]:
-    digest = ops.sha3_512(*message)
-    return digest[:, :32], digest[:, 32:]
+    first, second = ops.sha3_512(*message).chunk(2, dim=-1)
+    return first, second
 
 
 def J(*message: Tensor) -> Tensor:
