@@ -19,7 +19,7 @@ from torchkem.age.keys import Identity, Recipient
 from torchkem.age.sources import open_source
 from torchkem.checkpoint import index, tree
 from torchkem.checkpoint.loading import read_index
-from torchkem.errors import DecryptionError, printable
+from torchkem.errors import DecryptionError, holds_secret_key, printable
 from torchkem.info import describe
 from torchkem.progress import progress_bar
 
@@ -196,6 +196,9 @@ def info(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Before the parser, whose errors repeat arguments. A shell may have split the key into several.
+    if holds_secret_key(" ".join(sys.argv[1:] if arguments is None else arguments)):
+        _fail("an argument holds a secret key's text. -i takes the path of its file, and -r takes a public key.")
     options = _parser().parse_args(arguments)
     try:
         options.run(options)

@@ -1,5 +1,13 @@
 """The exceptions that torchkem defines. No message holds a byte of a key."""
 
+import re
+
+# An age identity (but not a file named after a hex digest), a PEM block, or PKCS#8's base64 without its BEGIN line.
+_SECRET_KEY = re.compile(
+    r"(?i:age-(secret-key(-pq)?|plugin-\w{1,40})-1(?![0-9a-f]{20})[0-9a-z]{20}|-----begin [\w ]{0,20}private key)"
+    r"|(M..CAQAw|MII...IBADA)[\w+/]{40}"
+)
+
 
 class InvalidKeyError(ValueError):
     """A key fails the check that its standard demands, or its text is not that of a key."""
@@ -17,6 +25,19 @@ class CorruptFileError(DecryptionError):
     """The file is damaged, cut short, past a limit, or not an age file."""
 
 
+def holds_secret_key(text: str) -> bool:
+    return _SECRET_KEY.search(text.replace("\0", "")) is not None  # the NULs of UTF-16
+
+
 def printable(text: str) -> str:
-    """Escapes what a file could use to control the terminal."""
+    """Someone's text, fit for a log or a terminal: with control characters escaped, and never a secret key."""
+    if holds_secret_key(text):
+        return "<a secret key>"
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def quoted(value: object) -> str:
+    """An argument that should be a name, for an error. Bytes and tensors may be keys, so only their type is shown."""
+    if isinstance(value, str):
+        return "<a secret key>" if holds_secret_key(value) else repr(value)
+    return repr(value) if isinstance(value, int | float | None) else f"<{type(value).__name__}>"

@@ -10,7 +10,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
+from torchkem.errors import InvalidKeyError, holds_secret_key
+
 File = str | os.PathLike[str] | IO[bytes] | io.IOBase | socket.socket
+
+
+def not_a_path(advice: str) -> InvalidKeyError:
+    return InvalidKeyError(f"got a key's text where a file's path is wanted. {advice}")
+
+
+def path_of(path: str | os.PathLike[str], advice: str = "Check the order of the arguments.") -> str:
+    """Every caller's path comes through here. A key in its place would end up in an OSError, or as a file's name."""
+    text = os.fsdecode(path)
+    is_raw_key = isinstance(path, bytes) and not text.isprintable() and not os.path.lexists(path)
+    if is_raw_key or holds_secret_key(text):
+        raise not_a_path(advice)
+    return text
 
 
 @contextmanager
@@ -66,7 +81,7 @@ def open_output(file: File, mode: int = 0o666) -> Iterator[Any]:
             yield stream
             if hasattr(stream, "flush"):
                 stream.flush()
-    elif (os.path.exists(file) and not os.path.isfile(file)) or not os.path.basename(file):
+    elif (os.path.exists(path_of(file)) and not os.path.isfile(file)) or not os.path.basename(file):
         # A pipe or a device. A directory fails here.
         with open(file, "wb", buffering=0) as stream:
             yield stream
@@ -77,7 +92,7 @@ def open_output(file: File, mode: int = 0o666) -> Iterator[Any]:
 
 def create_private(path: str | os.PathLike[str], data: bytes) -> None:
     """Durably writes a new file that only its owner can read."""
-    with open(path, "xb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(path_of(path), "xb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         try:
             write_all(file, data)
             os.fsync(file.fileno())

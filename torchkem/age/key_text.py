@@ -84,11 +84,11 @@ def decode(prefixes: Prefixes, text: str) -> tuple[str, bytes]:
     return name.decode(), key
 
 
-def read_file(path: str | os.PathLike[str]) -> str:
+def read_file(path: str) -> str:
     with open(path, "rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
-        raise InvalidKeyError(f"{os.fspath(path)} is not a key file: it is over {MAX_FILE_BYTES >> 20} MiB.")
+        raise InvalidKeyError(f"{path} is not a key file: it is over {MAX_FILE_BYTES >> 20} MiB.")
     return ascii_text(data)
 
 

@@ -38,15 +38,16 @@ class _TextKey:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The one key in a file."""
-        return cls._only(cls.load_all(path), os.fspath(path))
+        return cls._only(cls.load_all(path), os.fsdecode(path))
 
     @classmethod
     def load_all(cls, path: str | os.PathLike[str]) -> list[Self]:
         """Every key in a file."""
+        advice = f"Use {cls.__name__}.parse."
+        name = files.path_of(path, advice)
         if isinstance(path, str) and path.strip().lower().startswith(tuple(f"{p}1" for p in (*PUBLIC, *SECRET))):
-            # An OSError would repeat the "path".
-            raise InvalidKeyError(f"got a key's text where a file's path is wanted. Use {cls.__name__}.parse.")
-        return key_text.parse_lines(key_text.read_file(path), cls._from_line, os.fspath(path))
+            raise files.not_a_path(advice)
+        return key_text.parse_lines(key_text.read_file(name), cls._from_line, name)
 
     @classmethod
     def _from_line(cls, line: str) -> Self:

@@ -135,7 +135,7 @@ def open_source(file: files.File) -> Iterator[Source]:
             stream = stack.enter_context(files.binary(file, "read"))
             yield _SeekableFile(stream) if hasattr(stream, "seekable") and stream.seekable() else _Pipe(stream)
             return
-        opened = stack.enter_context(open(file, "rb", buffering=0))
+        opened = stack.enter_context(open(files.path_of(file), "rb", buffering=0))
         status = os.fstat(opened.fileno())
         if stat.S_ISREG(status.st_mode):
             source = _RegularFile(opened.fileno(), status.st_size)

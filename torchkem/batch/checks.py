@@ -10,6 +10,7 @@ from torch import Tensor
 from torchkem import ops
 from torchkem.batch.broadcasting import broadcast, expands_to
 from torchkem.eager import is_capturing
+from torchkem.errors import quoted
 
 Batch = int | Sequence[int]
 
@@ -68,7 +69,7 @@ class Checks:
 
     def choice(self, name: str, value: str, choices: Sequence[str]) -> None:
         if not isinstance(value, str) or value not in choices:
-            raise ValueError(f"{self.where}: there is no {name} {value!r}; choose from {', '.join(choices)}.")
+            raise ValueError(f"{self.where}: there is no {name} {quoted(value)}; choose from {', '.join(choices)}.")
 
     def device(self, device: torch.device, engine: str = "auto") -> None:
         ops.require_device(self.where, device, engine)

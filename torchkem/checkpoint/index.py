@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchkem.errors import CorruptFileError
+from torchkem.errors import CorruptFileError, quoted
 
 METADATA = "__metadata__"
 LENGTH_BYTES = 8
@@ -141,5 +141,5 @@ def _entry(name: str, fields: Any, data_begin: int) -> Entry:
     except (LookupError, TypeError, ValueError):
         valid = False
     if not valid:
-        raise not_safetensors(f"{name[:100]!r} has an unknown dtype, or a shape that does not fit its bytes")
+        raise not_safetensors(f"{quoted(name[:100])} has an unknown dtype, or a shape that does not fit its bytes")
     return Entry(dtype, shape, data_begin + begin, data_begin + end)

@@ -53,7 +53,7 @@ def unseal(blob: Tensor, identities: Identity | Iterable[Identity]) -> Any:
 
 def resolve(device: Device) -> torch.device:
     """With its index, so that it equals its tensors' device."""
-    device = torch.device("cpu" if device is None else device)
+    device = ops.as_device("cpu" if device is None else device)
     ops.require_device("decrypting", device)
     return torch.empty(0, device=device).device
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchkem import ops
 from torchkem.age.host import CPU, to_tensor
 from torchkem.checkpoint import index, tree
+from torchkem.errors import quoted
 
 
 class Plaintext:
@@ -61,7 +62,7 @@ def _checked(metadata: Mapping[str, str] | None) -> dict[str, str]:
     checked = dict(metadata or {})
     for key, value in checked.items():
         if not isinstance(key, str) or not isinstance(value, str):
-            raise TypeError(f"metadata must map strings to strings, got {key!r}: {type(value).__name__}.")
+            raise TypeError(f"metadata must map strings to strings, got {quoted(key)}: {type(value).__name__}.")
         (key + value).encode()  # safetensors refuses a lone surrogate
     if tree.KEY in checked:
         raise ValueError(f"the metadata key {tree.KEY!r} is reserved. Choose another.")

@@ -15,6 +15,7 @@ from torchkem.checkpoint import index, tree
 from torchkem.checkpoint.index import Entry
 from torchkem.checkpoint.loading import Device, read_index, resolve
 from torchkem.eager import outside_graphs
+from torchkem.errors import quoted
 from torchkem.memory import destination
 from torchkem.ops.ciphers import CHUNK_BYTES
 
@@ -49,7 +50,7 @@ class safe_open:
 
     def get_slice(self, name: str) -> "Slice":
         if name not in self._names:
-            raise KeyError(f"the file has no tensor {name!r}; keys() lists those it has.")
+            raise KeyError(f"the file has no tensor {quoted(name)}; keys() lists those it has.")
         return Slice(self, self._index.entries[self._names[name]])
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 
 from torchkem.checkpoint import dict_keys
 from torchkem.checkpoint.index import DTYPE_NAMES, MAX_DIMENSIONS, MAX_INDEX_BYTES, METADATA
-from torchkem.errors import CorruptFileError, printable
+from torchkem.errors import CorruptFileError, printable, quoted
 
 KEY = "torchkem"  # in the safetensors metadata
 VERSION = 1
@@ -57,12 +57,16 @@ def flatten(state: object) -> tuple[str, dict[str, Tensor]]:
     ), flattener.tensors
 
 
+def _shown(step: object, as_text: Callable[[object], str]) -> str:
+    return quoted(step) if isinstance(step, bytes) else printable(as_text(step))
+
+
 def _place(path: Path) -> str:
-    return "state" + "".join(f"[{step!r}]" for step in path[:8]) + ("..." if len(path) > 8 else "")
+    return "state" + "".join(f"[{_shown(step, repr)}]" for step in path[:8]) + ("..." if len(path) > 8 else "")
 
 
 def _refusal(path: Path, what: str, advice: str) -> TypeError:
-    dotted = f" ({printable('.'.join(map(str, path)))})" if len(path) > 1 else ""
+    dotted = f" ({'.'.join(_shown(step, str) for step in path)})" if len(path) > 1 else ""
     return TypeError(f"{_place(path)}{dotted} is {what}, which cannot be stored. {advice}")
 
 

@@ -27,7 +27,7 @@ def new_name(stem: str) -> str:
 
 class Directory:
     def __init__(self, location: Location) -> None:
-        self.location = os.fspath(location)
+        self.location = files.path_of(location)
         if not self.location:
             raise ValueError("a checkpoint's directory must be a path or a URL, got an empty string.")
         if "://" in self.location:

@@ -17,7 +17,7 @@ import torch
 from torchkem.checkpoint.index import DTYPE_NAMES, DTYPES, MAX_DIMENSIONS
 from torchkem.checkpoint.tree import MAX_DEPTH
 from torchkem.dcp.directory import PART
-from torchkem.errors import CorruptFileError
+from torchkem.errors import CorruptFileError, quoted
 
 VERSION = 1
 MAX_BYTES = 1 << 30
@@ -125,7 +125,7 @@ def check(index: Index) -> None:
     for name, item in index.items.items():
         ranks = [item] if isinstance(item, int) else [block.rank for block in item.blocks]
         if not all(0 <= rank < len(index.shards) for rank in ranks):
-            raise ValueError(f"{name[:100]!r} is in no shard")
+            raise ValueError(f"{quoted(name[:100])} is in no shard")
         if isinstance(item, Sharded):
             _check_tensor(name, item)
     if not isinstance(index.planner_data, dict | None):
@@ -137,9 +137,9 @@ def check(index: Index) -> None:
 def _check_tensor(name: str, tensor: Sharded) -> None:
     shape = tensor.shape
     if len(shape) > MAX_DIMENSIONS or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**59:
-        raise ValueError(f"the shape of {name[:100]!r} is negative or past a limit")
+        raise ValueError(f"the shape of {quoted(name[:100])} is negative or past a limit")
     if not _tile(tensor.blocks, shape):
-        raise ValueError(f"the parts of {name[:100]!r} overlap, leave a gap or lie outside it")
+        raise ValueError(f"the parts of {quoted(name[:100])} overlap, leave a gap or lie outside it")
 
 
 def _tile(blocks: list[Block], shape: Shape) -> bool:
@@ -162,7 +162,7 @@ def _checked_path(name: str, path: Any) -> tuple[str | int, ...]:
     valid = type(path) in (tuple, list) and 0 < len(path) <= MAX_DEPTH and type(path[0]) is str
     valid = valid and all(type(step) is str or (type(step) is int and 0 <= step < 2**31) for step in path)
     if not valid or ".".join(map(str, path)) != name:
-        raise ValueError(f"the planner's data for {name[:100]!r} is not its path, at most {MAX_DEPTH} deep")
+        raise ValueError(f"the planner's data for {quoted(name[:100])} is not its path, at most {MAX_DEPTH} deep")
     return tuple(path)
 
 

@@ -20,7 +20,7 @@ from torchkem.checkpoint.plaintext import is_dense
 from torchkem.checkpoint.random_access import read_view
 from torchkem.dcp.directory import Directory
 from torchkem.dcp.index import Block, Shard
-from torchkem.errors import CorruptFileError, WrongKeyError
+from torchkem.errors import CorruptFileError, WrongKeyError, quoted
 from torchkem.memory import destination
 
 _FOREIGN = "the file is not the one that the index binds. It was swapped, or comes from another save."
@@ -76,13 +76,13 @@ class ShardFile:
 
     def value(self, name: str) -> object:
         if name not in self._contents:
-            raise CorruptFileError(f"the file lacks {name[:100]!r}, which the index lists.")
+            raise CorruptFileError(f"the file lacks {quoted(name[:100])}, which the index lists.")
         return self._contents[name]
 
     def entry(self, name: str, block: Block) -> Entry:
         entry = self._contents.get(block_key(name, block.offsets))
         if not isinstance(entry, Entry) or tuple(entry.shape) != block.sizes:
-            raise CorruptFileError(f"the file lacks the part of {name[:100]!r} that the index lists.")
+            raise CorruptFileError(f"the file lacks the part of {quoted(name[:100])} that the index lists.")
         return entry
 
     def read(self, entry: Entry, offsets: Sequence[int], target: Tensor) -> None:

@@ -6,11 +6,15 @@ from typing import Any
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner, DefaultSavePlanner
 from torch.distributed.checkpoint.planner import LoadPlanner, ReadItem, SavePlanner, WriteItem
 
+from torchkem.errors import quoted
+
 
 def get_value(planner: SavePlanner, item: WriteItem) -> object:
     """In place of `resolve_data`."""
     if not isinstance(planner, DefaultSavePlanner):
-        raise TypeError(f"{item.index.fqn!r} is not a tensor, so saving it takes a subclass of DefaultSavePlanner.")
+        raise TypeError(
+            f"{quoted(item.index.fqn)} is not a tensor, so saving it takes a subclass of DefaultSavePlanner."
+        )
     return planner.lookup_object(item.index)
 
 
@@ -24,7 +28,7 @@ class ValueSetter:
     def __call__(self, item: ReadItem, value: object) -> None:
         planner, name = self._planner, item.dest_index.fqn
         if not isinstance(planner, DefaultLoadPlanner):
-            raise TypeError(f"{name!r} is not a tensor, so loading it takes a subclass of DefaultLoadPlanner.")
+            raise TypeError(f"{quoted(name)} is not a tensor, so loading it takes a subclass of DefaultLoadPlanner.")
         container: Any = planner.original_state_dict if planner.flatten_state_dict else planner.state_dict
         try:
             *steps, last = planner.mappings[name] if planner.flatten_state_dict else [name]
@@ -33,7 +37,7 @@ class ValueSetter:
             key = self._key(container, last)
         except LookupError:
             raise TypeError(
-                f"{name!r} is not a tensor, so loading it takes a planner that does not rename it."
+                f"{quoted(name)} is not a tensor, so loading it takes a planner that does not rename it."
             ) from None
         container[key] = value
 

@@ -22,6 +22,7 @@ from torchkem.dcp.index import Block, Index, Shape, Shard, Sharded
 from torchkem.dcp.shards import block_key
 from torchkem.dcp.values import get_value
 from torchkem.eager import outside_graphs, refuse_recording
+from torchkem.errors import quoted
 
 _FINISHING = threading.Lock()  # for calls of async_save that overlap
 
@@ -139,7 +140,7 @@ class Writer(StorageWriter):
 def _tensor(planner: SavePlanner, item: WriteItem) -> Tensor:
     tensor = planner.resolve_data(item)
     if not isinstance(tensor, Tensor):
-        raise TypeError(f"the planner gave a {type(tensor).__name__} for the tensor {item.index.fqn!r}.")
+        raise TypeError(f"the planner gave a {type(tensor).__name__} for the tensor {quoted(item.index.fqn)}.")
     return tensor
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torchkem import ops
 from torchkem.batch.broadcasting import as_rows
 from torchkem.batch.checks import describe
+from torchkem.errors import quoted
 from torchkem.hpke import calls
 from torchkem.hpke.checks import SuiteChecks
 from torchkem.hpke.schedule import AEAD_IDS, KDFS, KEM_IDS
@@ -104,4 +105,4 @@ def _choose(kind: str, name: object, names: Iterable[str]) -> str:
     for known in names:
         if isinstance(name, str) and fold(name) == fold(known):
             return known
-    raise ValueError(f"HPKE has no {kind} {name!r} here; choose from {', '.join(names)}.")
+    raise ValueError(f"HPKE has no {kind} {quoted(name)} here; choose from {', '.join(names)}.")

@@ -39,7 +39,7 @@ class KEM:
 
     def engines(self, device: torch.device | str | int) -> list[str]:
         """The engines that run on `device`: "auto", then the others from the fastest down."""
-        return ops.engines(torch.device(device), self._scheme.cuda_engines)
+        return ops.engines(ops.as_device(device), self._scheme.cuda_engines)
 
     def keygen(
         self, batch: Batch = (), *, device: torch.device | str | int | None = None, coins: Tensor | None = None

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchkem import ops
 from torchkem.batch import running
 from torchkem.batch.checks import Batch
 from torchkem.batch.coins import with_seed
@@ -23,7 +24,7 @@ def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None
         checks.bytes(coins, "keygen_coins")
         device = coins.device if device is None else device
     if device is not None:
-        checks.device(torch.device(device))
+        checks.device(ops.as_device(device))
     anchor = torch.empty(0, dtype=torch.uint8, device=device)  # resolves the default device, and "cuda" to "cuda:0"
     checks.device(anchor.device, scheme.engine)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from torchkem.errors import quoted
 from torchkem.kem import ctru_prime, frodo, lac, ml_kem, newhope, ntru, saber, x_wing
 from torchkem.kem.scheme import Scheme
 
@@ -44,7 +45,7 @@ def find(name: str, engine: str) -> Scheme:
         raise TypeError(f"a scheme's name must be a str such as 'ml-kem-768', got {type(name).__name__}.")
     engines = _BY_NAME.get(fold(name))
     if engines is None:
-        raise ValueError(f"there is no scheme {name!r}; choose from {', '.join(schemes())}.")
+        raise ValueError(f"there is no scheme {quoted(name)}; choose from {', '.join(schemes())}.")
     if not isinstance(engine, str) or engine not in engines:
-        raise ValueError(f"{engines['auto'].title} has no engine {engine!r}; choose from {', '.join(engines)}.")
+        raise ValueError(f"{engines['auto'].title} has no engine {quoted(engine)}; choose from {', '.join(engines)}.")
     return engines[engine]

@@ -53,14 +53,15 @@ def load_key(path: files.File, password: str | bytes | None = None) -> Key:
     """
     if not isinstance(password, str | bytes | bytearray | None):
         raise TypeError(f"password must be a str or bytes, got {type(password).__name__}.")
-    if isinstance(path, str) and re.search(r"(?i)-----BEGIN |AGE-(SECRET-KEY|PLUGIN)-\S{50}", path):
-        # An OSError would repeat the "path".
-        raise InvalidKeyError("got a key's text where a file's path is wanted. Pass io.BytesIO(text.encode()).")
+    place, advice = "", "Pass io.BytesIO(text.encode())."
+    if isinstance(path, str | os.PathLike):
+        place = f"{files.path_of(path, advice)}: "
+        if "-----BEGIN " in place.upper():  # a public key, or a certificate
+            raise files.not_a_path(advice)
     secret = password.encode(errors="surrogateescape") if isinstance(password, str) else password
     try:
         return _parse(_read(path), None if secret is None else bytes(secret))
     except InvalidKeyError as error:
-        place = f"{os.fspath(path)}: " if isinstance(path, str | os.PathLike) else ""
         raise InvalidKeyError(f"{place}{error}") from None
 
 

@@ -26,7 +26,7 @@ from torchkem.ops.ctru_prime import (
     pack_mixed_radix,
     unpack_mixed_radix,
 )
-from torchkem.ops.devices import engines, require_device
+from torchkem.ops.devices import as_device, engines, require_device
 from torchkem.ops.fields import pack_bits, sample_fields, unpack_bits
 from torchkem.ops.lac import (
     bch_decode,
@@ -74,6 +74,7 @@ __all__ = [
     "MATRIX_ENGINES",
     "Wiping",
     "aes256_ctr",
+    "as_device",
     "bch_decode",
     "bch_encode",
     "coins_from_seed",

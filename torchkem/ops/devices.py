@@ -5,6 +5,13 @@ from collections.abc import Sequence
 import torch
 
 from torchkem import ops
+from torchkem.errors import quoted
+
+
+def as_device(device: torch.device | str | int) -> torch.device:
+    if isinstance(device, str | bytes) and len(device) > 16:  # no device's name, and torch's error would repeat it
+        raise RuntimeError(f"the device must be cpu or cuda, got {quoted(device)}.")
+    return torch.device(device)
 
 
 def require_device(where: str, device: torch.device, engine: str = "auto") -> None:
