@@ -31,6 +31,16 @@ def test_bech32_cases_of_bip_173():
 
 
 @pytest.mark.parametrize("scheme", FOR_STORAGE)
+def test_making_a_research_key_warns_and_using_one_does_not(scheme, recwarn):
+    identity = Identity.generate(scheme)
+    loaded(saved(0, identity.recipient), Identity.parse(identity.secret_text()))
+    expected = [(UserWarning, __file__)] if re.match("ntru|.*saber|frodokem-640", scheme) else []
+    assert [(one.category, one.filename) for one in recwarn] == expected
+    assert all(f"{scheme} is a research scheme" in str(one.message) for one in recwarn)
+
+
+@pytest.mark.parametrize("scheme", FOR_STORAGE)
+@pytest.mark.filterwarnings("ignore:.* is a research scheme")
 def test_every_allowed_scheme_with_several_recipients(scheme):
     first, second, outsider = (Identity.generate(scheme.upper()) for _ in range(3))
     data = saved([1], [Recipient.parse(str(first.recipient)), second.recipient])

@@ -19,7 +19,7 @@ LAYERS = [
     "rings",
     "ops",
     "eager files",
-    "errors memory progress slicing torch_internals _build_info __version__",
+    "errors memory progress signals slicing torch_internals _build_info __version__",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 MAY_INCLUDE = {

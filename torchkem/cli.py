@@ -1,11 +1,13 @@
 """The `torchkem` command. Its flags are those of age."""
 
 import argparse
+import io
 import os
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import torch
@@ -22,6 +24,7 @@ from torchkem.checkpoint.loading import read_index
 from torchkem.errors import DecryptionError, holds_secret_key, printable
 from torchkem.info import describe
 from torchkem.progress import progress_bar
+from torchkem.signals import before_dying
 
 
 def keygen(options: argparse.Namespace) -> None:
@@ -31,11 +34,11 @@ def keygen(options: argparse.Namespace) -> None:
         from torchkem.key_files import new_key_pems  # which imports the ASN.1 library
 
         private, public = new_key_pems(options.scheme)
-        _write_key(options.output, private)
+        _write_key(options.output, private, secret=True)
         (sys.stderr if options.output == "-" else sys.stdout).write(public)
     else:
         identity = Identity.generate(options.scheme)
-        _write_key(options.output, identity._file_text())
+        _write_key(options.output, identity._file_text(), secret=True)
         if options.output != "-" or not sys.stdout.isatty():
             print(f"Public key: {identity.recipient}", file=sys.stderr)
 
@@ -50,8 +53,11 @@ def _print_public_keys(options: argparse.Namespace) -> None:
         _write_key(options.output, "".join(f"{one.recipient}\n" for one in Identity.load_all(options.public_of)))
 
 
-def _write_key(path: str, text: str) -> None:
+def _write_key(path: str, text: str, secret: bool = False) -> None:
     if path == "-":
+        if secret:
+            with suppress(io.UnsupportedOperation):  # a stream in memory
+                files.make_private(sys.stdout.fileno())
         sys.stdout.write(text)
         return
     try:
@@ -141,8 +147,7 @@ def _output(options: argparse.Namespace, mode: int) -> Iterator[Any]:
     if path == "-" and sys.stdout.isatty():
         raise ValueError("the output is binary, so it is not written to a terminal. Give -o FILE.")
     if path != "-" and os.path.isfile(path):
-        if key_text.holds_keys(path):
-            raise ValueError(f"{path} is a key file, which is never overwritten.")
+        key_text.refuse_to_replace_keys(path)
         if options.input != "-" and os.path.samefile(path, options.input):
             raise ValueError(f"{path} is both the input and the output.")
     with files.open_output(sys.stdout.buffer if path == "-" else path, mode) as output:
@@ -201,7 +206,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail("an argument holds a secret key's text. -i takes the path of its file, and -r takes a public key.")
     options = _parser().parse_args(arguments)
     try:
-        options.run(options)
+        with warnings.catch_warnings(), before_dying(files.remove_temporary_files):
+            warnings.showwarning = _warn
+            options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
@@ -212,6 +219,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (DecryptionError, ValueError) as error:
         _fail(str(error))
+
+
+def _warn(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"torchkem: warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _fail(message: str) -> NoReturn:

@@ -6,6 +6,7 @@ import os
 import secrets
 import socket
 import stat
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
@@ -13,6 +14,8 @@ from typing import IO, Any
 from torchkem.errors import InvalidKeyError, holds_secret_key
 
 File = str | os.PathLike[str] | IO[bytes] | io.IOBase | socket.socket
+
+_TEMPORARY: dict[str, int] = {}  # the names that `replacing` may be using, with their directories
 
 
 def not_a_path(advice: str) -> InvalidKeyError:
@@ -58,7 +61,9 @@ def read_into(file: Any, buffer: memoryview) -> int:
         return len(data)
 
     # `read` is the one method that every file-like object has. Python's own files save a copy with `readinto`.
-    return fill(buffer, file.readinto if type(file) in (io.FileIO, io.BufferedReader, io.BytesIO) else read_some)
+    if type(file) is io.BufferedReader:  # whose `readinto` would keep a signal's handler waiting for a stalled pipe
+        return fill(buffer, file.readinto1)
+    return fill(buffer, file.readinto if type(file) in (io.FileIO, io.BytesIO) else read_some)
 
 
 def write_all(file: Any, data: bytes | memoryview) -> None:
@@ -90,10 +95,21 @@ def open_output(file: File, mode: int = 0o666) -> Iterator[Any]:
             yield stream
 
 
+def make_private(descriptor: int) -> None:
+    """Comes before a key is written. A shell makes files that all can read, and so do some file systems."""
+    mode = os.fstat(descriptor).st_mode
+    if stat.S_ISREG(mode) and mode & 0o077:
+        with suppress(OSError):
+            os.fchmod(descriptor, mode & 0o700)
+        if os.fstat(descriptor).st_mode & 0o077:
+            warnings.warn("other users can read this key file, and its mode cannot be changed. Move it.", stacklevel=4)
+
+
 def create_private(path: str | os.PathLike[str], data: bytes) -> None:
     """Durably writes a new file that only its owner can read."""
     with open(path_of(path), "xb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         try:
+            make_private(file.fileno())
             write_all(file, data)
             os.fsync(file.fileno())
         except BaseException:
@@ -127,8 +143,7 @@ def _directory(path: str) -> Iterator[int]:
 def replacing(path: str, mode: int = 0o666) -> Iterator[io.FileIO]:
     """A new file, which durably takes the place of whatever is at the absolute `path` if the block succeeds."""
     folder, name = os.path.split(path)
-    temporary = f".torchkem-{secrets.token_hex(8)}.tmp"
-    with _directory(folder) as directory:
+    with _directory(folder) as directory, _temporary_name(directory) as temporary:
         try:
             # A file with no name vanishes even if the process is killed. Not every file system has them.
             descriptor, named = os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode), False
@@ -136,17 +151,35 @@ def replacing(path: str, mode: int = 0o666) -> Iterator[io.FileIO]:
             if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR, errno.EINVAL):
                 raise
             descriptor, named = os.open(temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode, dir_fd=directory), True
-        try:
-            with open(descriptor, "wb", buffering=0) as file:
-                with suppress(FileNotFoundError):
-                    os.fchmod(descriptor, stat.S_IMODE(os.stat(path).st_mode) & mode)
-                yield file
-                os.fsync(descriptor)
-                if not named:
-                    os.link(f"/proc/self/fd/{descriptor}", temporary, dst_dir_fd=directory)
-            os.replace(temporary, name, src_dir_fd=directory, dst_dir_fd=directory)
-        except BaseException:
+        with open(descriptor, "wb", buffering=0) as file:
             with suppress(FileNotFoundError):
-                os.unlink(temporary, dir_fd=directory)
-            raise
+                os.fchmod(descriptor, stat.S_IMODE(os.stat(path).st_mode) & mode)
+            yield file
+            os.fsync(descriptor)
+            if not named:
+                os.link(f"/proc/self/fd/{descriptor}", temporary, dst_dir_fd=directory)
+        os.replace(temporary, name, src_dir_fd=directory, dst_dir_fd=directory)
         os.fsync(directory)
+
+
+@contextmanager
+def _temporary_name(directory: int) -> Iterator[str]:
+    """A file that has this name when the block ends is removed."""
+    name = f".torchkem-{secrets.token_hex(8)}.tmp"
+    _TEMPORARY[name] = directory
+    try:
+        yield name
+    finally:
+        _remove(name, directory)
+        del _TEMPORARY[name]
+
+
+def remove_temporary_files() -> None:
+    """For a process that is about to end without unwinding."""
+    for name, directory in list(_TEMPORARY.items()):
+        _remove(name, directory)
+
+
+def _remove(name: str, directory: int) -> None:
+    with suppress(OSError):  # mostly there is none, and an error here must not hide the one that stopped the write
+        os.unlink(name, dir_fd=directory)

@@ -42,7 +42,11 @@ def payload_key(file_key: bytes, nonce: bytes) -> Tensor:
 
 
 def fingerprint(file_key: bytes, nonce: bytes) -> bytes:
-    """Identifies a file. Only its writer and its recipients can compute it, and nobody can give it to another file."""
+    """Tells a file from those made by someone who holds only the public key.
+
+    It does not cover the payload. The writer and every recipient know the file key, so any of them can make another
+    file with the same fingerprint.
+    """
     return stanzas.hkdf(file_key, nonce, "torchkem/fingerprint")
 
 

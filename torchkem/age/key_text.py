@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from torchkem import kem
+from torchkem import files, kem
 from torchkem.age import bech32
-from torchkem.errors import InvalidKeyError
+from torchkem.errors import InvalidKeyError, holds_secret_key
 
 X_WING = "x-wing"
 MAX_FILE_BYTES = 16 << 20
@@ -49,14 +49,12 @@ _MISTAKES = {
 def storage_kem(name: str) -> kem.KEM:
     """The KEM of this name, if files may be encrypted with it."""
     found = kem.get(name)
-    if re.fullmatch(r"x-wing|ml-kem-.+|ntru-h.+|.*saber|frodokem-.+", found.name):
-        return found
-    single_use = found.name.startswith("efrodokem") or found.name.endswith("-cpa")
-    reason = "its keys must not be used for many ciphertexts" if single_use else "it is an experimental set"
-    raise ValueError(
-        f"{found.name} cannot encrypt files: {reason}, and stored data must stay safe and readable for years. "
-        "Use x-wing, ML-KEM, NTRU, Saber or a frodokem set."
-    )
+    if (reason := found._scheme.unfit_for_files) is not None:
+        raise ValueError(
+            f"{found.name} cannot encrypt files: {reason}, and stored data must stay safe and readable for years. "
+            "Use x-wing or ML-KEM."
+        )
+    return found
 
 
 def encode(prefixes: Prefixes, scheme: str, key: bytes) -> str:
@@ -114,12 +112,21 @@ def parse_lines(text: str, parse: Callable[[str], Key], source: str) -> list[Key
     return keys
 
 
-def holds_keys(path: str | os.PathLike[str]) -> bool:
+def refuse_to_replace_keys(path: str | os.PathLike[str]) -> None:
+    """Comes before writing to a path, since the file there may be the only way to open what is written."""
+    if os.path.isfile(name := files.path_of(path)) and _holds_keys(name):
+        raise ValueError(f"{name} is a key file, which is never overwritten.")
+
+
+def _holds_keys(path: str) -> bool:
     """Whether this is a file of keys, public or secret: age's, PEM, or DER that `load_key` reads."""
     with open(path, "rb") as file:
-        start = file.read(4 * MAX_KEY_CHARACTERS).replace(b"\0", b"")
-    if start.startswith(b"age-encryption.org/"):  # whose base64 might start a line with anything
-        return False
-    line = rb"(?im)^[^\w\n]{0,8}(age1\w{50}|age-secret-key-|age-plugin-|-----BEGIN [A-Z ]{0,20}KEY-----)"
+        start = file.read(4 * MAX_KEY_CHARACTERS)
+        if start.startswith(b"age-encryption.org/"):  # whose base64 might start a line with anything
+            return False
+        # Whatever is small enough to load is searched whole.
+        if os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES and holds_secret_key(ascii_text(start + file.read())):
+            return True
+    line = rb"(?im)(^|\r)[^\w\n]{0,8}(age1\w{50}|age-secret-key-|age-plugin-|-----BEGIN [A-Z ]{0,20}KEY-----)"
     is_der = start.startswith(b"\x30") and any(oid in start[:32] for oid in _DER_OIDS)
-    return is_der or re.search(line, start) is not None
+    return is_der or re.search(line, start.replace(b"\0", b"")) is not None

@@ -1,6 +1,7 @@
 """Recipients, who hold public keys, and identities, who hold the secret ones."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import cached_property
@@ -103,9 +104,17 @@ class Identity(_TextKey):
         self._secret = secret  # the keygen coins, or what decapsulates for a key that is kept elsewhere
 
     @classmethod
-    @outside_graphs
     def generate(cls, scheme: str = X_WING) -> Self:
-        """A new key. The `age` command can use X-Wing keys, and no others."""
+        """A new key. The `age` command can use X-Wing keys, and no others. A research scheme gives a warning."""
+        identity = cls._drawn(scheme)
+        if (kem := identity._recipient._kem).status == "research":
+            advice = "Use x-wing or ML-KEM for data that must stay secret."
+            warnings.warn(f"{kem.name} is a research scheme, not a standard. {advice}", stacklevel=2)
+        return identity
+
+    @classmethod
+    @outside_graphs
+    def _drawn(cls, scheme: str) -> Self:
         refuse_recording("Identity.generate")
         return cls._from_coins(scheme, random_bytes(storage_kem(scheme).keygen_coin_bytes))
 

@@ -1,5 +1,6 @@
 """`save` and `seal`."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from torchkem import files
 from torchkem.age import transfer
 from torchkem.age.encrypt import Encryptor, ranges, sealed_size, window_bytes
 from torchkem.age.host import CPU, to_tensor
+from torchkem.age.key_text import refuse_to_replace_keys
 from torchkem.age.keys import Recipient, one_or_several
 from torchkem.checkpoint.plaintext import Plaintext
 from torchkem.eager import outside_graphs, refuse_recording
@@ -31,10 +33,13 @@ def save(
     """Encrypts a tensor, or dicts, lists and tuples of tensors and plain values, to a path or a binary file.
 
     CUDA tensors are encrypted before they leave the GPU. A path is replaced atomically: a failure leaves the old file.
+    A key file is never replaced.
     """
     refuse_recording("save")
     plaintext = Plaintext(state, metadata)
     encryptor = Encryptor(one_or_several(recipients, Recipient))
+    if isinstance(file, str | os.PathLike):
+        refuse_to_replace_keys(file)
     with files.open_output(file) as output:
         write(plaintext, encryptor, output, progress)
 

@@ -12,6 +12,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from torchkem import files
+from torchkem.age.key_text import refuse_to_replace_keys
 from torchkem.age.sources import Source, open_source
 
 Location = str | os.PathLike[str]
@@ -76,6 +77,7 @@ class Directory:
     def writing(self, name: str) -> Iterator[Any]:
         """A file for `write_all`, which is there under this name only if the block succeeds."""
         if self._is_local:
+            refuse_to_replace_keys(self._path_of(name))
             with files.replacing(self._path_of(name)) as file:
                 yield file
             return

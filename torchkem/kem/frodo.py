@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchkem import ops
-from torchkem.kem.scheme import Prepared, Scheme, Sizes, Status
+from torchkem.kem.scheme import SINGLE_USE, Prepared, Scheme, Sizes, Status
 from torchkem.rings.matrices import MatrixRing
 from torchkem.rings.seeded_matrix import SeededMatrix
 
@@ -34,6 +34,10 @@ class Frodo(Scheme):
     thresholds: tuple[int, ...]  # of the noise
     aes: bool = False  # whether A comes from AES, or from SHAKE128
     salted: bool = False
+
+    @property
+    def unfit_for_files(self) -> str | None:
+        return None if self.salted else SINGLE_USE
 
     @cached_property
     def ring(self) -> MatrixRing:

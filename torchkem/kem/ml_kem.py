@@ -26,6 +26,7 @@ def J(*message: Tensor) -> Tensor:
 @dataclass(frozen=True, kw_only=True)
 class MlKem(Scheme):
     status = "standard"
+    unfit_for_files = None
     cuda_engines = ("ntt",)
     public_key_fault = "a coefficient is not below q (FIPS 203, section 7.2)"
     secret_key_fault = "the hash inside does not match the public key inside (FIPS 203, section 7.3)"

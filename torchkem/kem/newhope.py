@@ -9,7 +9,7 @@ from functools import cached_property
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.kem.scheme import Prepared, Scheme, Sizes
+from torchkem.kem.scheme import SINGLE_USE, Prepared, Scheme, Sizes
 
 Q = 12289
 ETA = 8
@@ -74,6 +74,8 @@ class NewHope(Scheme):
 @dataclass(frozen=True, kw_only=True)
 class NewHopeCpa(NewHope):
     """NewHope-CPA-KEM. It rejects nothing, so a key must serve one ciphertext only."""
+
+    unfit_for_files = SINGLE_USE
 
     @cached_property
     def sizes(self) -> Sizes:

@@ -21,6 +21,7 @@ class Ntru(Scheme):
     """The KEM that HPS and HRSS share."""
 
     status = "research"
+    unfit_for_files = None
     cuda_engines = CyclicRing.ENGINES
 
     n: int

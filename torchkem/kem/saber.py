@@ -28,6 +28,7 @@ def G(*message: Tensor) -> tuple[Tensor, Tensor]:
 @dataclass(frozen=True, kw_only=True)
 class Saber(Scheme):
     status = "research"
+    unfit_for_files = None
     cuda_engines = PolynomialRing.ENGINES
 
     rank: int

@@ -10,6 +10,8 @@ from torchkem.batch.running import Prepared as Prepared
 
 Status = Literal["standard", "draft", "research"]
 
+SINGLE_USE = "its keys must not be used for many ciphertexts"
+
 
 class Sizes(NamedTuple):
     """Lengths in bytes."""
@@ -39,6 +41,11 @@ class Scheme(ABC):
     @property
     def title(self) -> str:
         return self.name.upper()
+
+    @property
+    def unfit_for_files(self) -> str | None:
+        """Why files may not be encrypted with it. Once a release has said None, files exist, and it must stay so."""
+        return "it is an experimental set"
 
     @property
     @abstractmethod

@@ -18,6 +18,7 @@ def combine(ss_M: Tensor, ss_X: Tensor, ct_X: Tensor, pk_X: Tensor) -> Tensor:
 @dataclass(frozen=True, kw_only=True)
 class XWing(Scheme):
     status = "draft"
+    unfit_for_files = None
     cuda_engines = ML_KEM_768.cuda_engines
     public_key_fault = ML_KEM_768.public_key_fault
 
