@@ -1,6 +1,7 @@
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from simulated_gpu import SimulatedGpu
 from support import DEVICES, variants
 
 import torchkem
@@ -9,6 +10,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+SIMULATED = pytest.param("cuda", id="simulated", marks=pytest.mark.simulated)
 
 
 def pytest_addoption(parser):
@@ -40,4 +43,17 @@ def pytest_generate_tests(metafunc):
         names = getattr(metafunc.module, "SCHEMES", torchkem.schemes())
         metafunc.parametrize(("kem", "device"), variants(names))
     elif "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", DEVICES)
+        simulated = [SIMULATED] if metafunc.definition.get_closest_marker("also_simulated") else []
+        metafunc.parametrize("device", DEVICES + simulated)
+
+
+@pytest.fixture
+def simulated_gpu(monkeypatch):
+    with SimulatedGpu().installed(monkeypatch) as gpu:
+        yield gpu
+
+
+@pytest.fixture(autouse=True)
+def _simulate(request):
+    if request.node.get_closest_marker("simulated"):
+        request.getfixturevalue("simulated_gpu")

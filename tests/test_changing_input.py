@@ -73,6 +73,7 @@ def test_a_chunk_that_its_own_plaintext_overwrites(size):
 
 
 @pytest.mark.parametrize("name", ["ml-kem-768", "x-wing"])
+@pytest.mark.also_simulated
 def test_a_kem_ciphertext_that_changes_between_decryption_and_its_check(device, name, monkeypatch):
     suite, records = torchkem.hpke.Suite(name), seeded("records", 3, 16, device=device)
     public_key, secret_key = seeded_keys(suite.kem, device=device)

@@ -62,6 +62,7 @@ def test_a_cut_at_any_point_of_a_small_file():
 @pytest.mark.parametrize(
     "plain", [exactly(3), safetensors.torch.save({"t": seeded("t", 150_000)})], ids=["full", "short"]
 )
+@pytest.mark.also_simulated
 def test_damage_to_chunks(device, plain):
     data = encrypted(plain)
     chunks = [data[start : start + SEALED] for start in range(START, len(data), SEALED)]
@@ -80,6 +81,7 @@ def test_damage_to_chunks(device, plain):
     assert_refused(data[:START] + encrypted(plain)[START:], device)
 
 
+@pytest.mark.also_simulated
 def test_an_empty_last_chunk_after_data(device):
     assert_refused(age.encrypt(RECIPIENT._public_key, [exactly(1), b""]), device)
 
@@ -155,6 +157,7 @@ BAD_PLAINTEXTS = {
 
 
 @pytest.mark.parametrize("fault", BAD_PLAINTEXTS)
+@pytest.mark.also_simulated
 def test_authentic_files_with_bad_contents(device, fault):
     assert_refused(encrypted(BAD_PLAINTEXTS[fault]), device)
 

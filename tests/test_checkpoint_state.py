@@ -67,6 +67,7 @@ def test_training_state(device):
 
 
 @pytest.mark.parametrize("dtype", index.DTYPES)
+@pytest.mark.also_simulated
 def test_every_dtype(device, dtype):
     data = seeded(dtype, 6, 40, device=device)
     tensor = (data & 1 if dtype == "BOOL" else data).view(index.DTYPES[dtype])
@@ -74,6 +75,7 @@ def test_every_dtype(device, dtype):
 
 
 @pytest.mark.parametrize("window_chunks", [1, 64])
+@pytest.mark.also_simulated
 def test_awkward_tensors_and_their_owner_is_untouched(device, monkeypatch, window_chunks):
     monkeypatch.setattr(saving, "window_bytes", lambda _: window_chunks * 65536)
     monkeypatch.setattr(saving, "_COPIED_WINDOW_BYTES", window_chunks * 65536)
@@ -101,6 +103,7 @@ def test_awkward_tensors_and_their_owner_is_untouched(device, monkeypatch, windo
     assert all(map(torch.equal, before, (base, numbers)))
 
 
+@pytest.mark.also_simulated
 def test_a_window_stages_no_more_than_it_copies(device):
     state = [torch.ones(4, 4, device=device).T, torch.ones(1 << 20, device=device)]
     plaintext = Plaintext(state, None)
@@ -109,11 +112,13 @@ def test_a_window_stages_no_more_than_it_copies(device):
     assert pieces[1].untyped_storage().nbytes() == plaintext.size - state[1].nbytes
 
 
+@pytest.mark.also_simulated
 def test_windows_in_memory_grow(device, monkeypatch):
     monkeypatch.setattr(torchkem.age.encrypt, "_FIRST_IN_MEMORY_BYTES", 65536)
     check([seeded(size, size, device=device) for size in (100_000, 3, 700_001, 900_000)], device)
 
 
+@pytest.mark.also_simulated
 def test_views_that_differ_are_copies(device):
     base = torch.arange(9.0, device=device).view(3, 3)
     found = loaded(saved([base, base.T, base[1], base.view(torch.int32), base.detach()]))

@@ -60,6 +60,7 @@ def test_every_shard_is_bound_even_if_nothing_is_needed_from_it(folder, fault):
             dcp.load(state, storage_reader=reader)
 
 
+@pytest.mark.also_simulated
 def test_a_damaged_chunk_leaves_no_forged_byte_in_the_state(tmp_path, device):
     save({"weight": torch.ones(100_000)}, tmp_path)
     (shard,) = shards(tmp_path)

@@ -69,6 +69,7 @@ def test_a_length_from_another_parameter_set_is_named():
     )
 
 
+@pytest.mark.also_simulated
 def test_invalid_keys_are_named_by_row_and_can_be_dropped(device):
     public_key = seeded_keys(KEM, 600, device=device).public_key
     public_key[[3, 599], :2] = 0xFF
@@ -85,6 +86,7 @@ def test_invalid_keys_are_named_by_row_and_can_be_dropped(device):
     assert len(KEM.encaps(public_key, check_keys=False).ciphertext) == 600
 
 
+@pytest.mark.also_simulated
 def test_a_damaged_secret_key_is_refused_unless_unchecked(device):
     secret_key, ciphertext = SK.to(device, copy=True), CT.to(device)
     secret_key[2, -33] ^= 1

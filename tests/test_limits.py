@@ -46,6 +46,7 @@ def test_the_search_for_a_false_claim_compares_numbers():
         assert index.ends_past(b'{"data_offsets" : [ 0,\n%d]}' % end, size) == (end > size)
 
 
+@pytest.mark.also_simulated
 def test_a_pipe_gets_no_memory_until_it_has_sent_a_sixteenth(device, monkeypatch):
     monkeypatch.setattr(loading, "destination", lambda *_: pytest.fail("a tensor was allocated"))
     with pytest.raises(CorruptFileError, match="fewer bytes"):

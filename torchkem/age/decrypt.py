@@ -22,6 +22,7 @@ from torchkem.ops.ciphers import CHUNK_BYTES, SEALED_CHUNK_BYTES, TAG_BYTES
 Destination = Callable[[int, int], tuple[Sequence[Tensor], int]]
 
 _CREDIT = 16  # the bytes of memory that a pipe may claim for each byte that it has delivered
+_UNCHECKED_WINDOWS = 64  # a check waits for a GPU, but a damaged file should not be read to its end
 
 
 def cut_short() -> CorruptFileError:
@@ -88,17 +89,18 @@ class Decryptor:
         self, destination: Destination, begin: int, end: int, advance: Callable[[int], object] = lambda _: None
     ) -> Iterator[None]:
         """`read_into`, with a block that runs while a GPU is still at work. Nothing is verified until it ends."""
-        first, results = begin // CHUNK_BYTES, []
+        first, results = begin // CHUNK_BYTES, []  # of the chunks from `first` on
         for low, high in ranges(first * CHUNK_BYTES, end if begin < end else 0, self._window):
             self._expect(end)
+            if len(results) == _UNCHECKED_WINDOWS:
+                self._verify(results, first)
+                first, results = low // CHUNK_BYTES, []
             results.append(self._open(low // CHUNK_BYTES, -(-(high - low) // CHUNK_BYTES), destination))
             advance(high - max(begin, low))
-            if self.device.type == "cpu":  # where looking costs no wait
-                self._verify(results.pop(), low // CHUNK_BYTES)
         self._expect(end)
         yield
         if results:
-            self._verify(torch.cat(results) if len(results) > 1 else results[0], first)
+            self._verify(results, first)
 
     def windows(self, begin: int = 0) -> Iterator[Tensor]:
         """The plaintext from the chunk that holds byte `begin` on, a verified window at a time."""
@@ -106,7 +108,7 @@ class Decryptor:
         while True:
             plain, start = torch.empty(size, dtype=torch.uint8, device=self.device), chunk * CHUNK_BYTES
             valid = self._open(chunk, size // CHUNK_BYTES, lambda *_: ([plain], start))  # noqa: B023 (called at once)
-            self._verify(valid, chunk)
+            self._verify([valid], chunk)
             if self.size is not None and self.size <= start + size:
                 yield plain[: self.size - start]
                 return
@@ -135,7 +137,8 @@ class Decryptor:
         if self.size is not None and self.size < end:
             raise _false_claim()
 
-    def _verify(self, valid: Tensor, first_chunk: int) -> None:
+    def _verify(self, results: list[Tensor], first_chunk: int) -> None:
+        valid = torch.cat(results) if len(results) > 1 else results[0]
         if not valid.all():
             chunk = first_chunk + int((~valid).nonzero()[0, 0])
             offset = self._start + chunk * SEALED_CHUNK_BYTES
