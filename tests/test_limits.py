@@ -53,6 +53,16 @@ def test_a_pipe_gets_no_memory_until_it_has_sent_a_sixteenth(device, monkeypatch
         torchkem.load(Trickle(claiming(17 * 20 * MIB, held=20 * MIB), MIB), IDENTITY, device=device)
 
 
+def test_a_failed_allocation_is_told_from_a_pipes_false_claim(monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError("full")
+
+    monkeypatch.setattr(loading, "destination", full)
+    for held, error in [(10 * MIB, torch.OutOfMemoryError), (9 * MIB, CorruptFileError)]:
+        with pytest.raises(error):
+            torchkem.load(Trickle(claiming(10 * MIB, held), MIB), IDENTITY)
+
+
 def test_what_is_read_ahead_from_a_pipe_is_not_lost(device):
     window = 16 if device == "cuda" else 4
     state = {"large": seeded("large", 4099).repeat(window * 20 * 256), "small": torch.ones(3, dtype=torch.uint8)}
