@@ -70,11 +70,10 @@ def test_a_kem(kem, device, monkeypatch, keys, slice_rows):
 
 def test_the_search_finds_what_is_left_unwiped(device, monkeypatch):
     public_key, _ = KEM.keygen(device=device)
-    for name, rows in [("wipe", 3), ("discard", 1)]:
-        with monkeypatch.context() as patch, Memory() as memory:
-            patch.setattr(ops.wiping if name == "wipe" else ops, name, lambda *_: None)
-            secret = KEM.encaps(public_key, 3).shared_secret
-        assert [shape[0] for shape in memory.holding(taken(secret))] == [rows]
+    monkeypatch.setattr(ops, "wipe", lambda *_: None)
+    with Memory() as memory:
+        secret = KEM.encaps(public_key, 3).shared_secret
+    assert [shape[0] for shape in memory.holding(taken(secret))] == [1, 3]  # the seed, and the hash
 
 
 def test_the_callers_coins_stay_and_drawn_ones_go(device):
@@ -164,6 +163,28 @@ def test_a_graph_clears_the_seed_and_the_secret_between_its_ops(device, kind, mo
     assert [(any(before), bool(tensor.any())) for tensor, before in seen] == [(True, False)] * 2
 
 
-def test_opcheck_of_discard(device):
-    arguments = seeded("secret", 1, 32, device=device), seeded("result", 3, 5, device=device)
-    assert set(torch.library.opcheck(torch.ops.torchkem.discard.default, arguments).values()) == {"SUCCESS"}
+@pytest.mark.kernels
+def test_the_op_clears_any_number_of_tensors_and_nothing_beside_them(device):
+    sizes = [0, 1, 15, 16, 17, 31, 33, 8191, 8192, 8193, 300_001, *range(100, 106)]
+    for offset in (0, 1, 15):
+        buffers = [torch.full((offset + size + 40,), 7, dtype=torch.uint8, device=device) for size in sizes]
+        result = torch.ones(3, device=device)
+        ops.wipe([buffer[offset:-40] for buffer in buffers], result)
+        assert list(map(as_bytes, buffers)) == [b"\7" * offset + bytes(size) + b"\7" * 40 for size in sizes]
+        assert result.all()
+
+    ops.wipe([result])
+    assert not result.any()
+
+
+@pytest.mark.kernels
+def test_the_op_refuses_what_would_leave_its_memory(device):
+    secret = seeded("secret", 4, 32, device=device)
+    for wrong in [secret[:, :1], secret[:1, :1].expand(9, 9), secret.to("meta"), *[secret.cpu()] * secret.is_cuda]:
+        with pytest.raises(RuntimeError, match="torchkem: "):
+            ops.wipe([secret, wrong])
+
+
+def test_opcheck(device):
+    arguments = [seeded("secret", 1, 32, device=device)], seeded("result", 3, 5, device=device)
+    assert set(torch.library.opcheck(torch.ops.torchkem.wipe.default, arguments).values()) == {"SUCCESS"}

@@ -1,4 +1,4 @@
-// Ops on byte strings: hashing, joining and choosing.
+// Ops on byte strings: hashing, joining, choosing and clearing.
 #include "bindings/common/call.h"
 #include "core/bytes/jobs.h"
 #include "core/bytes/sha256.h"
@@ -42,11 +42,26 @@ Tensor select_if_equal(const Tensor& a, const Tensor& b, const Tensor& if_equal,
                                 .out = call.output(size)});
 }
 
+void wipe(const std::vector<Tensor>& secrets, const std::optional<Tensor>&) {
+  for (size_t next = 0; next < secrets.size();) {
+    Wipe job{};
+    for (; next < secrets.size() && job.count < Wipe::kMaxSpans; ++next, ++job.count) {
+      const Tensor& secret = secrets[next];
+      Call(secrets[0], 0).expect_device(secret);
+      STD_TORCH_CHECK(secret.is_contiguous(), "torchkem: expected contiguous secrets");
+      job.data[job.count] = static_cast<uint8_t*>(secret.mutable_data_ptr());
+      job.bytes[job.count] = secret.numel() * secret.element_size();
+    }
+    Call(secrets[0], ceil_div(std::ranges::max(job.bytes), Wipe::kRowBytes)).launch(job);
+  }
+}
+
 void define(Library& library) {
   TORCHKEM_OP(sponge);
   TORCHKEM_OP(hash_sha256);
   TORCHKEM_OP(concat);
   TORCHKEM_OP(select_if_equal);
+  TORCHKEM_OP(wipe);
 }
 
 }  // namespace

@@ -89,7 +89,8 @@ class Decryptor:
         self, destination: Destination, begin: int, end: int, advance: Callable[[int], object] = lambda _: None
     ) -> Iterator[None]:
         """`read_into`, with a block that runs while a GPU is still at work. Nothing is verified until it ends."""
-        first, results = begin // CHUNK_BYTES, []  # of the chunks from `first` on
+        first = begin // CHUNK_BYTES
+        results: list[Tensor] = []  # of the chunks from `first` on
         for low, high in ranges(first * CHUNK_BYTES, end if begin < end else 0, self._window):
             self._expect(end)
             if len(results) == _UNCHECKED_WINDOWS:

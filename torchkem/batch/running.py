@@ -11,7 +11,7 @@ from torchkem import ops
 from torchkem.batch.broadcasting import as_rows, with_batch, with_rank
 from torchkem.batch.coins import SeededCoins
 from torchkem.memory import destination
-from torchkem.slicing import CPU_ROWS_PER_TASK, blocks, without_repeats
+from torchkem.slicing import CPU_ROWS_PER_TASK, Index, blocks, without_repeats
 
 CUDA_SCRATCH_BYTES = 3 << 30
 CUBLAS_KEEPS_BYTES = 1 << 30  # of those, for that engine's own operands
@@ -53,22 +53,24 @@ def run(
     prepare: Callable[[Tensor], Prepared] | None = None,
 ) -> list[Tensor]:
     """step(key, data) over `batch`, to which both broadcast. With `prepare`, `key` is one encoded key tensor."""
-    rank, device = len(batch), data.device
+    rank, limit = len(batch), slice_rows(scheme, data.device)
+    if isinstance(data, Tensor) and data.shape[:-1] != tuple(batch):
+        data = data.expand(*batch, -1)
 
     # Ops want the rows that share a key to be consecutive, so the dimensions that it broadcasts over go last.
     key = [with_rank(without_repeats(part), rank) for part in key]
-    order = sorted(range(rank), key=lambda dim: bool(key) and key[0].shape[dim] == 1)
-    shape, in_order = [batch[dim] for dim in order], order == sorted(order)
-    if isinstance(data, Tensor) and list(data.shape[:-1]) != list(batch):
-        data = data.expand(*batch, -1)
-    if not in_order:
-        key = [part.permute(*order, rank) for part in key]
-        data = data.permute(*order, rank) if isinstance(data, Tensor) else data
+    order = sorted(range(rank), key=lambda dim: key[0].shape[dim] == 1) if key and rank > 1 else list(range(rank))
+    if (rows := math.prod(batch)) <= limit and order == sorted(order):
+        ready = _prepared(list(map(as_rows, key)), prepare)
+        with ops.Wiping() as wiping:
+            results = step(ready, _slice_of(data, (), 0, rows))
+            return wiping.spare([with_batch(_own_storage(result), batch) for result in results])
 
+    shape, key = [batch[dim] for dim in order], [part.permute(*order, rank) for part in key]
+    data = data.permute(*order, rank) if isinstance(data, Tensor) else data
     outputs: list[Tensor] = []
-    ready: Prepared = ()
     ready_index, first_row = None, 0
-    for index in blocks(shape, slice_rows(scheme, device)):
+    for index in blocks(shape, limit):
         block = [len(range(size)[cut]) for size, cut in zip(shape, index, strict=False)] + shape[len(index) :]
         rows = math.prod(block)
 
@@ -78,16 +80,18 @@ def run(
             ready = _prepared([as_rows(part, key_index) for part in key], prepare)
             ready_index = key_index
 
-        with ops.Wiping() as wiping:
-            results = step(ready, data.rows(first_row, rows) if isinstance(data, SeededCoins) else as_rows(data, index))
-            if not index and in_order:
-                return wiping.spare([with_batch(_own_storage(result), batch) for result in results])
-            outputs = outputs or [destination((*batch, result.shape[1]), result.dtype, device) for result in results]
+        with ops.Wiping():
+            results = step(ready, _slice_of(data, index, first_row, rows))
+            outputs = outputs or [destination((*batch, one.shape[1]), one.dtype, data.device) for one in results]
             for i, output in enumerate(outputs):
                 output.permute(*order, rank)[index] = results[i].unflatten(0, block)
         first_row += rows
         del results
     return outputs
+
+
+def _slice_of(data: Tensor | SeededCoins, index: Index, first_row: int, rows: int) -> Tensor:
+    return data.rows(first_row, rows) if isinstance(data, SeededCoins) else as_rows(data, index)
 
 
 def _prepared(key: Prepared, prepare: Callable[[Tensor], Prepared] | None) -> Prepared:

@@ -14,6 +14,7 @@ from torchkem.ops.bytes import (
     shake128,
     shake256,
     sponge,
+    wipe,
 )
 from torchkem.ops.ciphers import aes256_ctr, open_chunks, open_records, seal_chunks, seal_records, x25519, x25519_base
 from torchkem.ops.constants import constant
@@ -65,8 +66,8 @@ from torchkem.ops.ntt import (
     sample_uniform,
 )
 from torchkem.ops.randomness import coins_from_seed, entropy, expand_seed
-from torchkem.ops.secrecy import declassify, discard
-from torchkem.ops.wiping import Wiping, wipe
+from torchkem.ops.secrecy import declassify
+from torchkem.ops.wiping import Wiping
 
 __all__ = [
     "CPU_LEVEL",
@@ -83,7 +84,6 @@ __all__ = [
     "convolve",
     "declassify",
     "decode_e8",
-    "discard",
     "encode_e8",
     "engines",
     "entropy",

@@ -1,10 +1,10 @@
-"""Hashing, joining and choosing byte strings."""
+"""Hashing, joining, choosing and clearing byte strings."""
 
 from collections.abc import Sequence
 
 from torch import Tensor
 
-from torchkem.ops.library import native, result
+from torchkem.ops.library import native, native_writing, result
 
 _SHA3_SUFFIX, _SHAKE_SUFFIX = 0x06, 0x1F
 
@@ -55,3 +55,12 @@ def concat(segments: Sequence[Tensor]) -> Tensor:
 def select_if_equal(a: Tensor, b: Tensor, if_equal: Tensor, otherwise: Tensor) -> Tensor:
     """Compares and chooses in constant time."""
     return result([a, b, if_equal, otherwise], if_equal.shape[1])
+
+
+@native_writing("secrets", "result")
+def wipe(secrets: Sequence[Tensor], result: Tensor | None = None) -> None:
+    """Fills contiguous tensors with zeros.
+
+    A compiler drops a write that nothing reads. So traced code names a `result` that the secrets went into, which the
+    schema claims is written too.
+    """

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -9,8 +10,6 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
-
-from torchkem.ops import wiping
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,6 +24,13 @@ LIBRARY.define("cpu_level() -> str")
 LIBRARY.define("has_cuda() -> bool")
 CPU_LEVEL: str = torch.ops.torchkem.cpu_level()
 HAS_CUDA: bool = torch.ops.torchkem.has_cuda()
+
+
+class _Thread(threading.local):
+    on_result: Callable[[object], None] | None = None  # called with each native op's
+
+
+THREAD = _Thread()
 
 
 def define(name: str, schema: str, fake: Callable[..., Any], **options: Any) -> Any:
@@ -51,7 +57,8 @@ def native(fake: Function, writes: Sequence[str] = (), **options: Any) -> Functi
         except RuntimeError as error:
             _explain_failed_allocation(str(error))
             raise
-        wiping.note(made)
+        if THREAD.on_result is not None:
+            THREAD.on_result(made)
         return made
 
     return cast(Function, call)

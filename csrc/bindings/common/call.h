@@ -80,7 +80,19 @@ class Call {
   // Both return the first output.
   template <class Job>
   Tensor run(const Job& job) {
-    if (first_.is_cuda()) return run_on_cuda(job);
+    launch(job);
+    return result(0);
+  }
+
+  template <class Job>
+  Tensor run_on_cuda(const Job& job) {
+    launch_on_cuda(job);
+    return result(0);
+  }
+
+  template <class Job>
+  void launch(const Job& job) {
+    if (first_.is_cuda()) return launch_on_cuda(job);
     constexpr int kTask = cpu::rows_per_task<Job>();
     cpu::Level level = cpu::level();
     std::atomic<bool> out_of_memory = false;  // an exception would lose its cause on the way out of a thread
@@ -92,21 +104,19 @@ class Call {
       }
     });
     if (out_of_memory) throw std::bad_alloc();
-    return result(0);
-  }
-
-  template <class Job>
-  Tensor run_on_cuda([[maybe_unused]] const Job& job) {
-#ifdef TORCHKEM_CUDA
-    torch::stable::accelerator::DeviceGuard guard(first_.get_device_index());
-    if (rows_ > 0) cuda::run(job, rows_, current_stream(first_.get_device_index()));
-#endif
-    return result(0);
   }
 
   Tensor result(int index) const { return results_.at(index); }
 
  private:
+  template <class Job>
+  void launch_on_cuda([[maybe_unused]] const Job& job) {
+#ifdef TORCHKEM_CUDA
+    torch::stable::accelerator::DeviceGuard guard(first_.get_device_index());
+    if (rows_ > 0) cuda::run(job, rows_, current_stream(first_.get_device_index()));
+#endif
+  }
+
   Tensor readable(const Tensor& tensor, ScalarType dtype, int64_t width, int alignment);
 
   template <class T>

@@ -1,4 +1,4 @@
-// The jobs that hash, join and choose byte strings. See core/common/jobs.h.
+// The jobs that hash, join, choose and clear byte strings. See core/common/jobs.h.
 #pragma once
 
 #include "core/common/jobs.h"
@@ -29,6 +29,20 @@ struct Concat {
 struct SelectIfEqual {
   Bytes a, b, if_equal, otherwise;
   Rows<uint8_t> out;
+};
+
+// Fills each span with zeros. Row i is bytes i * kRowBytes on, of every span that is so long.
+struct Wipe {
+  static constexpr int kMaxSpans = 8, kRowBytes = 8192;
+
+  uint8_t* data[kMaxSpans];
+  int64_t bytes[kMaxSpans];
+  int count;
+
+  TORCHKEM_INLINE int size_of(int span, int64_t row) const {
+    int64_t left = bytes[span] - row * kRowBytes;
+    return left < 0 ? 0 : left < kRowBytes ? left : kRowBytes;
+  }
 };
 
 }  // namespace torchkem
