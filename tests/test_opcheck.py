@@ -12,7 +12,7 @@ NOT_BY_ROW = {"entropy", "seal_chunks", "open_chunks"}  # test_ops_ciphers.py ha
 CALLS = {"keygen", "encaps", "decaps", "is_valid_public_key", "batched_matmul", "convolve_batch"}
 CALLS |= {"hpke_seal", "hpke_open"}
 OPS = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if name.startswith("torchkem::")}
-OPS.remove("wipe")  # which computes nothing; see test_wiping.py
+OPS -= {"wipe", "discard"}  # which compute nothing; see test_wiping.py
 
 
 def samples(device, rows=6):

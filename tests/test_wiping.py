@@ -70,10 +70,11 @@ def test_a_kem(kem, device, monkeypatch, keys, slice_rows):
 
 def test_the_search_finds_what_is_left_unwiped(device, monkeypatch):
     public_key, _ = KEM.keygen(device=device)
-    monkeypatch.setattr(ops, "wipe", lambda *_: None)
-    with Memory() as memory:
-        secret = KEM.encaps(public_key, 3).shared_secret
-    assert [shape[0] for shape in memory.holding(taken(secret))] == [1, 3]  # the seed, and the hash
+    for op, rows in [("discard", 1), ("wipe", 3)]:  # the seed, and the hash
+        with monkeypatch.context() as patch, Memory() as memory:
+            patch.setattr(ops, op, lambda *_: None)
+            secret = KEM.encaps(public_key, 3).shared_secret
+        assert [shape[0] for shape in memory.holding(taken(secret))] == [rows]
 
 
 def test_the_callers_coins_stay_and_drawn_ones_go(device):
@@ -163,18 +164,38 @@ def test_a_graph_clears_the_seed_and_the_secret_between_its_ops(device, kind, mo
     assert [(any(before), bool(tensor.any())) for tensor, before in seen] == [(True, False)] * 2
 
 
+@pytest.mark.parametrize("kind", ["compile", "jit"])
+def test_a_secret_that_is_merged_or_frozen_is_not_cleared_before_its_last_use(device, kind):
+    suite, records = torchkem.hpke.Suite(KEM), seeded("records", 3, 20, device=device)
+    public_key, secret_key = KEM.keygen(device=device)
+
+    class OpensTwice(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.decapsulate = KEM.decapsulator(secret_key)
+            self.register_buffer("sealed", suite.seal(public_key, records))
+
+        def forward(self, aad):
+            return torch.stack([suite.open(self.decapsulate, self.sealed, aad=aad).records for _ in range(2)])
+
+    torch._dynamo.reset()
+    with torch._inductor.config.patch(freezing=True), torch.no_grad():
+        graph = GRAPHS[kind](OpensTwice().eval(), records[:, :0])
+        graph = torch.jit.freeze(graph) if kind == "jit" else graph
+        assert all(torch.equal(graph(records[:, :0]), records.expand(2, -1, -1)) for _ in range(4))
+
+
 @pytest.mark.kernels
 def test_the_op_clears_any_number_of_tensors_and_nothing_beside_them(device):
     sizes = [0, 1, 15, 16, 17, 31, 33, 8191, 8192, 8193, 300_001, *range(100, 106)]
     for offset in (0, 1, 15):
         buffers = [torch.full((offset + size + 40,), 7, dtype=torch.uint8, device=device) for size in sizes]
-        result = torch.ones(3, device=device)
-        ops.wipe([buffer[offset:-40] for buffer in buffers], result)
+        ops.wipe([buffer[offset:-40] for buffer in buffers])
         assert list(map(as_bytes, buffers)) == [b"\7" * offset + bytes(size) + b"\7" * 40 for size in sizes]
-        assert result.all()
 
-    ops.wipe([result])
-    assert not result.any()
+    secret, result = torch.ones(2, 3, device=device)
+    ops.discard(secret, result)
+    assert (secret.tolist(), result.tolist()) == ([0] * 3, [1] * 3)
 
 
 @pytest.mark.kernels
@@ -186,5 +207,6 @@ def test_the_op_refuses_what_would_leave_its_memory(device):
 
 
 def test_opcheck(device):
-    arguments = [seeded("secret", 1, 32, device=device)], seeded("result", 3, 5, device=device)
-    assert set(torch.library.opcheck(torch.ops.torchkem.wipe.default, arguments).values()) == {"SUCCESS"}
+    secret, result = seeded("secret", 1, 32, device=device), seeded("result", 3, 5, device=device)
+    for op, arguments in [(torch.ops.torchkem.wipe, ([secret],)), (torch.ops.torchkem.discard, (secret, result))]:
+        assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}

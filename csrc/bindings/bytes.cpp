@@ -42,7 +42,7 @@ Tensor select_if_equal(const Tensor& a, const Tensor& b, const Tensor& if_equal,
                                 .out = call.output(size)});
 }
 
-void wipe(const std::vector<Tensor>& secrets, const std::optional<Tensor>&) {
+void wipe(const std::vector<Tensor>& secrets) {
   for (size_t next = 0; next < secrets.size();) {
     Wipe job{};
     for (; next < secrets.size() && job.count < Wipe::kMaxSpans; ++next, ++job.count) {
@@ -56,12 +56,15 @@ void wipe(const std::vector<Tensor>& secrets, const std::optional<Tensor>&) {
   }
 }
 
+void discard(const Tensor& secret, const Tensor&) { wipe({secret}); }
+
 void define(Library& library) {
   TORCHKEM_OP(sponge);
   TORCHKEM_OP(hash_sha256);
   TORCHKEM_OP(concat);
   TORCHKEM_OP(select_if_equal);
   TORCHKEM_OP(wipe);
+  TORCHKEM_OP(discard);
 }
 
 }  // namespace

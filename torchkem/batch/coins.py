@@ -27,7 +27,7 @@ def with_seed(anchor: Tensor, call: Callable[[Tensor], tuple[Tensor, ...]]) -> t
     """call(a fresh seed on the anchor's device). The seed gives every row's secrets, so it is then cleared."""
     seed = ops.entropy(anchor)
     results = call(seed)
-    ops.wipe([seed], results[0])
+    ops.discard(seed, results[0])
     return results
 
 

@@ -63,7 +63,7 @@ class Suite:
         else:
             enc, secret = public_key(batch)
         sealed = calls.hpke_seal(records, enc, secret, aad, lengths, context, self._names())
-        ops.wipe([secret], sealed)
+        ops.discard(secret, sealed)
         return sealed
 
     def open(
@@ -91,7 +91,7 @@ class Suite:
             self.kem.decaps(secret_key, enc, check_keys=False) if isinstance(secret_key, Tensor) else secret_key(enc)
         )
         records, ok = calls.hpke_open(sealed, size, secret, aad, lengths, context, self._names())
-        ops.wipe([secret], records)
+        ops.discard(secret, records)
         return Opened(records, ok)
 
     def _names(self) -> str:

@@ -6,6 +6,7 @@ divides theirs; each of its rows then serves a group of consecutive rows. The jo
 
 from torchkem.ops.bytes import (
     concat,
+    discard,
     hmac_sha256,
     select_if_equal,
     sha3_256,
@@ -84,6 +85,7 @@ __all__ = [
     "convolve",
     "declassify",
     "decode_e8",
+    "discard",
     "encode_e8",
     "engines",
     "entropy",

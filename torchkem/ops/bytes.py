@@ -57,10 +57,15 @@ def select_if_equal(a: Tensor, b: Tensor, if_equal: Tensor, otherwise: Tensor) -
     return result([a, b, if_equal, otherwise], if_equal.shape[1])
 
 
-@native_writing("secrets", "result")
-def wipe(secrets: Sequence[Tensor], result: Tensor | None = None) -> None:
-    """Fills contiguous tensors with zeros.
+@native_writing("secrets")
+def wipe(secrets: Sequence[Tensor]) -> None:
+    """Fills contiguous tensors with zeros."""
 
-    A compiler drops a write that nothing reads. So traced code names a `result` that the secrets went into, which the
-    schema claims is written too.
+
+@native_writing("secret", "result")
+def discard(secret: Tensor, result: Tensor) -> None:
+    """`wipe` for code that may be traced, once the secret has gone into `result`.
+
+    A compiler drops a write that nothing reads, so the schema claims that the result is written too. It takes no list,
+    since torch.jit overlooks a write to a list's tensors, and would let two calls share the secret.
     """
