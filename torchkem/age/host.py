@@ -29,5 +29,8 @@ def take_rows(secrets: Tensor) -> list[bytes]:
 
 
 def random_bytes(size: int) -> bytes:
-    with ops.Wiping():
-        return take_rows(ops.coins_from_seed(ops.entropy(torch.empty(0, device=CPU)), 0, 1, size))[0]
+    seed = ops.entropy(torch.empty(0, device=CPU))
+    coins = ops.coins_from_seed(seed, 0, 1, size)
+    drawn = to_bytes(coins)
+    ops.wipe([seed, coins])
+    return drawn
