@@ -33,8 +33,11 @@ def divisions(*objects):
 
 
 def kernel_objects(tree):
-    objects = [path for level in ("portable", "avx2", "avx512") for path in tree.glob(f"build/ninja/{level}/*.o")]
-    return objects or pytest.skip("needs the objects that `make build` leaves")
+    if not (tree / "build/ninja").exists():
+        pytest.skip("needs the objects that `make build` leaves")
+    objects = [path for level in ("portable", "avx2", "avx512") for path in tree.glob(f"build/ninja/{level}/*/*.o")]
+    assert len(objects) > 30
+    return objects
 
 
 def dividing_cuda_kernels(*binary):
