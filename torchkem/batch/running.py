@@ -15,7 +15,7 @@ from torchkem.slicing import CPU_ROWS_PER_TASK, Index, blocks, without_repeats
 
 CUDA_SCRATCH_BYTES = 3 << 30
 CUBLAS_KEEPS_BYTES = 1 << 30  # of those, for that engine's own operands
-CPU_ROWS_PER_THREAD = 256  # few enough to stay in cache, and enough to hide Python's time
+CPU_ROWS_PER_THREAD = 512  # few enough to stay in cache, and enough to hide Python's time
 CPU_SCRATCH_BYTES_PER_THREAD = 16 << 20
 
 Prepared = Sequence[Tensor]  # a key in the form that a step wants it: the same on every device and engine
