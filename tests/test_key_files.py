@@ -129,6 +129,7 @@ def test_paths_pipes_and_wrong_arguments():
         (["missing.pem"], FileNotFoundError, "missing.pem"),
         ([TEXT], InvalidKeyError, "key's text where a file's path"),
         ([IDENTITY.secret_text()], InvalidKeyError, "key's text where a file's path"),
+        ([IDENTITY.secret_text().replace("-1", "-", 1)], InvalidKeyError, "key's text where a file's path"),
         ([PEM], TypeError, "got bytes"),
         (["key.pem", 1234], TypeError, "password must be"),
     ]:

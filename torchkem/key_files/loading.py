@@ -53,11 +53,11 @@ def load_key(path: files.File, password: str | bytes | None = None) -> Key:
     """
     if not isinstance(password, str | bytes | bytearray | None):
         raise TypeError(f"password must be a str or bytes, got {type(password).__name__}.")
-    place, advice = "", "Pass io.BytesIO(text.encode())."
-    if isinstance(path, str | os.PathLike):
-        place = f"{files.path_of(path, advice)}: "
-        if "-----BEGIN " in place.upper():  # a public key, or a certificate
-            raise files.not_a_path(advice)
+    advice = "Pass io.BytesIO(text.encode())."
+    # Beyond what `path_of` knows: a public key, a certificate, or an age key whose start is damaged.
+    if isinstance(path, str) and re.search(r"(?i)-----BEGIN |AGE-(SECRET-KEY|PLUGIN)-\S{50}", path):
+        raise files.not_a_path(advice)
+    place = f"{files.path_of(path, advice)}: " if isinstance(path, str | os.PathLike) else ""
     secret = password.encode(errors="surrogateescape") if isinstance(password, str) else password
     try:
         return _parse(_read(path), None if secret is None else bytes(secret))
