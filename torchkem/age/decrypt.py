@@ -88,7 +88,7 @@ class Decryptor:
     def reading(
         self, destination: Destination, begin: int, end: int, advance: Callable[[int], object] = lambda _: None
     ) -> Iterator[None]:
-        """`read_into`, with a block that runs while a GPU is still at work. Nothing is verified until it ends."""
+        """`read_into`, with a block that runs while a GPU is still at work. Not all is verified until it ends."""
         first = begin // CHUNK_BYTES
         results: list[Tensor] = []  # of the chunks from `first` on
         for low, high in ranges(first * CHUNK_BYTES, end if begin < end else 0, self._window):

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
 
 from torchkem import kem
 from torchkem.age.header import MAX_STANZAS, Stanza, damaged, decode_base64, encode_base64
-from torchkem.age.host import take_rows, to_rows
+from torchkem.age.host import take_rows, to_bytes, to_rows
 from torchkem.age.key_text import X_WING
 from torchkem.age.keys import Identity, Recipient, has_low_order
 from torchkem.errors import WrongKeyError
@@ -59,8 +59,9 @@ def placeholders(recipients: Sequence[Recipient]) -> list[Stanza]:
 
 def wrap(file_key: bytes, recipients: Sequence[Recipient]) -> list[Stanza]:
     sent = recipients[0]._kem.encaps(to_rows([recipient._public_key for recipient in recipients]), check_keys=False)
+    ciphertexts, secrets = map(to_bytes, sent.ciphertext), take_rows(sent.shared_secret)
     stanzas = []
-    for recipient, ciphertext, secret in zip(recipients, *map(take_rows, sent), strict=True):
+    for recipient, ciphertext, secret in zip(recipients, ciphertexts, secrets, strict=True):
         cipher, nonce = _wrapping_cipher(recipient, ciphertext, secret)
         stanzas.append(_format(_Wrapped(recipient._kem.name, ciphertext, cipher.encrypt(nonce, file_key, None))))
     return stanzas

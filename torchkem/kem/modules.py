@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torchkem.batch import running
-from torchkem.batch.broadcasting import as_rows
+from torchkem.batch.broadcasting import as_rows, with_batch
 from torchkem.batch.checks import Batch
 from torchkem.kem import entry
 from torchkem.kem.checks import KemChecks
@@ -31,7 +31,7 @@ class _KeyModule(nn.Module):
         parts = checks.with_valid_keys(key, field, lambda: running.map_rows(scheme, prepare, own))
         batch = parts[0].shape[:-1]
         kept = scheme.prepare_for_reuse([as_rows(part) for part in parts])
-        self._key = tuple(part.view(*batch, part.shape[1]).expand(*key.shape[:-1], -1) for part in kept)
+        self._key = tuple(with_batch(part, batch).expand(*key.shape[:-1], -1) for part in kept)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # `fn` may cast or empty a tensor, so it is only asked where it would put one. A key on "meta" would be lost.
