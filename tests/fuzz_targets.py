@@ -25,9 +25,10 @@ import torchkem
 from torchkem import DecryptionError, InvalidKeyError, cli
 from torchkem.age import bech32, header, key_text
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.host import CPU, to_bytes
-from torchkem.age.sources import open_source
+from torchkem.age.host import to_bytes
 from torchkem.checkpoint import tree
+from torchkem.memory import CPU
+from torchkem.storage import open_source
 
 SCRATCH = tempfile.TemporaryDirectory()
 ESCAPE = "\x1b[2J\x9b"

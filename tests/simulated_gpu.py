@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from torchkem import ops
-from torchkem.age import transfer
+from torchkem.storage import transfer
 
 CUDA = torch.device("cuda:0")
 CPU_ENGINE = {"convolve": "cpu", "matrix_product": 0}  # the last argument of each

@@ -16,7 +16,7 @@ from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, assert_same, loade
 from support import seeded
 
 import torchkem
-from torchkem import files
+from torchkem.checkpoint import saving
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
     if not unnamed_files:
         monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY)  # what a kernel without them sees
     torchkem.save("old", tmp_path / "a.age", RECIPIENT)
-    monkeypatch.setattr(*((files, "write_all") if step == "write" else (os, step)), fail)
+    monkeypatch.setattr(*((saving, "write_all") if step == "write" else (os, step)), fail)
 
     with pytest.raises(type(failure)):
         torchkem.save("new", tmp_path / "a.age", RECIPIENT)

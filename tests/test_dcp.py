@@ -24,7 +24,8 @@ from torch.distributed.checkpoint.metadata import ChunkStorageMetadata
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
 
 import torchkem
-from torchkem import CorruptFileError, WrongKeyError, files, ops
+from torchkem import CorruptFileError, WrongKeyError, ops
+from torchkem.checkpoint import saving
 from torchkem.checkpoint.index import DTYPES
 from torchkem.dcp import Reader, Writer
 
@@ -155,9 +156,9 @@ def test_checkpoint_id_moves_a_writer_and_a_reader(tmp_path):
 
 def test_async_save_stores_the_state_as_it_was(directory, device):
     state = {"weight": torch.ones(70_000, device=device)}
-    saving = dcp.async_save(state, storage_writer=Writer(directory, RECIPIENT))
+    future = dcp.async_save(state, storage_writer=Writer(directory, RECIPIENT))
     state["weight"] += 1
-    saving.result()
+    future.result()
     assert_same(load_all(directory), {"weight": torch.ones(70_000)})
 
 
@@ -283,7 +284,7 @@ def test_saving_again_replaces_our_files_and_no_others(directory, caching):
 
 def test_a_save_that_fails_at_any_write_leaves_the_earlier_one(directory, monkeypatch):
     save(numbered(1), directory)
-    write_all = files.write_all
+    write_all = saving.write_all
     for allowed in range(4):  # a header and a window, for the shard and for the index
         room = iter(range(allowed))
 
@@ -294,7 +295,7 @@ def test_a_save_that_fails_at_any_write_leaves_the_earlier_one(directory, monkey
             write_all(file, data)
 
         with monkeypatch.context() as patch, pytest.raises(OSError, match="no space left"):
-            patch.setattr(files, "write_all", fill_disk)
+            patch.setattr(saving, "write_all", fill_disk)
             save(numbered(2), directory)
         assert_same(load_all(directory), numbered(1))
     save(numbered(3), directory)
@@ -339,14 +340,14 @@ def test_a_save_that_is_overtaken_fails_and_leaves_the_later_one(tmp_path):
             overtaken.wait()
             super().finish(metadata, results)
 
-    saving = dcp.async_save(numbered(1), storage_writer=Slow(tmp_path, RECIPIENT))
+    future = dcp.async_save(numbered(1), storage_writer=Slow(tmp_path, RECIPIENT))
     try:
         assert written.wait(60)
         save(numbered(2), tmp_path)
     finally:
         overtaken.set()
     with pytest.raises(FileNotFoundError, match="one save must end before the next"):
-        unwrapped(saving.result)
+        unwrapped(future.result)
     assert_same(load_all(tmp_path), numbered(2))
 
 

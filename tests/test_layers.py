@@ -18,8 +18,8 @@ LAYERS = [
     "batch",
     "rings",
     "ops",
-    "eager files",
-    "errors memory progress signals slicing torch_internals _build_info __version__",
+    "eager storage",
+    "errors memory processes progress signals slicing torch_internals _build_info __version__",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 MAY_INCLUDE = {

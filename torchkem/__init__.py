@@ -4,8 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 from torchkem import hpke
+from torchkem.age.file import open as open  # not in __all__, or `import *` would hide the built-in
 from torchkem.age.keys import Identity, Recipient
-from torchkem.checkpoint import load, safe_open, save, seal, unseal
+from torchkem.checkpoint import async_save, load, safe_open, save, seal, unseal
 from torchkem.errors import CorruptFileError, DecryptionError, InvalidKeyError, WrongKeyError
 from torchkem.kem import get, schemes
 from torchkem.products import convolve, matmul
@@ -32,6 +33,7 @@ __all__ = [
     "InvalidKeyError",
     "Recipient",
     "WrongKeyError",
+    "async_save",
     "convolve",
     "dcp",
     "get",

@@ -2,29 +2,32 @@
 
 import argparse
 import io
+import itertools
+import json
 import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
-import torch
-
-from torchkem import files
+from torchkem import storage
 from torchkem.age import header, key_text, stanzas
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.encrypt import Encryptor, sealed_size, window_bytes
-from torchkem.age.host import CPU
+from torchkem.age.encrypt import window_bytes
+from torchkem.age.file import Writer
 from torchkem.age.keys import Identity, Recipient
-from torchkem.age.sources import open_source
-from torchkem.checkpoint import index, tree
+from torchkem.checkpoint import tree
 from torchkem.checkpoint.loading import read_index
 from torchkem.errors import DecryptionError, holds_secret_key, printable
 from torchkem.info import describe
+from torchkem.memory import CPU
 from torchkem.progress import progress_bar
 from torchkem.signals import before_dying
+from torchkem.storage import File, Place, local, open_source
+from torchkem.storage.streams import write_all
 
 
 def keygen(options: argparse.Namespace) -> None:
@@ -34,11 +37,11 @@ def keygen(options: argparse.Namespace) -> None:
         from torchkem.key_files import new_key_pems  # which imports the ASN.1 library
 
         private, public = new_key_pems(options.scheme)
-        _write_key(options.output, private, secret=True)
+        _write_key(options, private, secret=True)
         (sys.stderr if options.output == "-" else sys.stdout).write(public)
     else:
         identity = Identity.generate(options.scheme)
-        _write_key(options.output, identity._file_text(), secret=True)
+        _write_key(options, identity._file_text(), secret=True)
         if options.output != "-" or not sys.stdout.isatty():
             print(f"Public key: {identity.recipient}", file=sys.stderr)
 
@@ -47,21 +50,23 @@ def _print_public_keys(options: argparse.Namespace) -> None:
     if options.format == "pem":
         from torchkem.key_files import load_key, public_pem
 
-        key = load_key(options.public_of)
-        _write_key(options.output, public_pem(key.kem.name, key.public_key))
+        key = load_key(options.public_of, storage_options=options.storage_options)
+        _write_key(options, public_pem(key.kem.name, key.public_key))
     else:
-        _write_key(options.output, "".join(f"{one.recipient}\n" for one in Identity.load_all(options.public_of)))
+        identities = Identity.load_all(options.public_of, storage_options=options.storage_options)
+        _write_key(options, "".join(f"{one.recipient}\n" for one in identities))
 
 
-def _write_key(path: str, text: str, secret: bool = False) -> None:
-    if path == "-":
+def _write_key(options: argparse.Namespace, text: str, secret: bool = False) -> None:
+    if options.output == "-":
         if secret:
             with suppress(io.UnsupportedOperation):  # a stream in memory
-                files.make_private(sys.stdout.fileno())
+                local.make_private(sys.stdout.fileno())
         sys.stdout.write(text)
         return
+    path = storage.place_of(options.output, options.storage_options)
     try:
-        files.create_private(path, text.encode())
+        path.create_private(text.encode())
     except FileExistsError:
         raise ValueError(f"{path} exists, and a key file is never overwritten.") from None
 
@@ -71,37 +76,35 @@ def encrypt(options: argparse.Namespace) -> None:
         if os.path.isfile(text):
             raise ValueError(f"-r takes a public key's text. For the file {text}, use -R.")
     recipients = [Recipient.parse(text) for text in options.recipient]
-    recipients += [recipient for path in options.recipients_file for recipient in Recipient.load_all(path)]
+    for path in options.recipients_file:
+        recipients += Recipient.load_all(path, storage_options=options.storage_options)
     recipients += [identity.recipient for identity in _identities(options)]
     if not recipients:
         raise ValueError("nobody to encrypt to. Give -r RECIPIENT or -R FILE.")
-    encryptor, step = Encryptor(recipients), window_bytes(CPU)
 
+    step = window_bytes(CPU)
     with (
         open_source(_input(options)) as source,
-        _output(options, 0o666) as output,
+        Writer(_output(options), recipients) as output,
         progress_bar(sys.stderr.isatty(), "encrypting", source.size) as advance,
     ):
-        files.write_all(output, encryptor.preamble())
-        position, last = 0, False
-        while not last:
-            window = source.read(position, step + 1, CPU)  # one byte more tells whether the input ends here
-            plain, last = window[:step], len(window) <= step
-            sealed = encryptor.seal([plain], position, torch.empty(sealed_size(len(plain)), dtype=torch.uint8), last)
-            files.write_all(output, sealed.numpy().data)
-            position += len(plain)
-            advance(len(plain))
+        offsets = itertools.count(0, step) if source.size is None else range(0, source.size, step)
+        for window in source.read_each(((offset, step) for offset in offsets), CPU):
+            advance(output.write(window.numpy().data))
+            if len(window) < step:
+                break
 
 
 def decrypt(options: argparse.Namespace) -> None:
     with open_source(_input(options)) as source:
         decryptor = Decryptor(source, _identities(options), CPU)
+        key_text.refuse_to_replace_keys(target := _output(options))
         with (
-            _output(options, 0o600) as output,
+            storage.open_output(target, 0o600) as output,
             progress_bar(sys.stderr.isatty(), "decrypting", decryptor.size) as advance,
         ):
             for window in decryptor.windows():
-                files.write_all(output, window.numpy().data)
+                write_all(output, window.numpy().data)
                 advance(len(window))
 
 
@@ -116,16 +119,14 @@ def inspect(options: argparse.Namespace) -> None:
 
     names = tree.stored_names(found.metadata, found.entries)
     _print_recipients(decryptor.stanzas)
-    for key, value in found.metadata.items():
-        if key != tree.KEY:
-            print(printable(f"metadata: {key} = {value}"))
+    for key, value in tree.callers_metadata(found.metadata).items():
+        print(printable(f"metadata: {key} = {value}"))
     print(f"tensors: {len(names)}, in {found.data_end - found.data_begin:,} bytes")
     width = min(60, max(map(len, names), default=0))
     for name, stored in sorted(names.items()):
         entry = found.entries[stored]
-        shape = index.stored_shape(entry.dtype, entry.shape)
         tie = f"  tied to {stored}" if stored != name else ""
-        print(printable(f"  {name:<{width}}  {index.DTYPE_NAMES[entry.dtype]:<4}  {shape}{tie}"))
+        print(printable(f"  {name:<{width}}  {entry.stored_dtype:<4}  {entry.stored_shape}{tie}"))
 
 
 def _print_recipients(found: Sequence[header.Stanza]) -> None:
@@ -134,24 +135,31 @@ def _print_recipients(found: Sequence[header.Stanza]) -> None:
 
 
 def _identities(options: argparse.Namespace) -> list[Identity]:
-    return [identity for path in options.identity for identity in Identity.load_all(path)]
+    load_all = partial(Identity.load_all, storage_options=options.storage_options)
+    return [identity for path in options.identity for identity in load_all(path)]
 
 
-def _input(options: argparse.Namespace) -> files.File:
-    return sys.stdin.buffer if options.input == "-" else options.input
+def _input(options: argparse.Namespace) -> File | Place:
+    return sys.stdin.buffer if options.input == "-" else storage.place_of(options.input, options.storage_options)
 
 
-@contextmanager
-def _output(options: argparse.Namespace, mode: int) -> Iterator[Any]:
-    path = options.output
-    if path == "-" and sys.stdout.isatty():
-        raise ValueError("the output is binary, so it is not written to a terminal. Give -o FILE.")
-    if path != "-" and os.path.isfile(path):
-        key_text.refuse_to_replace_keys(path)
-        if options.input != "-" and os.path.samefile(path, options.input):
-            raise ValueError(f"{path} is both the input and the output.")
-    with files.open_output(sys.stdout.buffer if path == "-" else path, mode) as output:
-        yield output
+def _output(options: argparse.Namespace) -> File | Place:
+    if options.output == "-":
+        if sys.stdout.isatty():
+            raise ValueError("the output is binary, so it is not written to a terminal. Give -o FILE.")
+        return sys.stdout.buffer
+    output, source = storage.place_of(options.output, options.storage_options), _input(options)
+    if isinstance(source, Place) and output.size() is not None and source.key() == output.key():
+        key_text.refuse_to_replace_keys(output)  # the graver of the two
+        raise ValueError(f"{output} is both the input and the output.")
+    return output
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(found := json.loads(text), dict):
+            return found
+    raise argparse.ArgumentTypeError("expected a JSON object")  # without the text, which may hold a password
 
 
 class _Parser(argparse.ArgumentParser):
@@ -177,6 +185,9 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("input", nargs="?", default="-", help="default: standard input")
         if "o" in flags:
             sub.add_argument("-o", "--output", default="-", metavar="FILE", help="default: standard output")
+        if flags:
+            about = 'for fsspec, where a file is a URL: \'{"endpoint_url": "..."}\''
+            sub.add_argument("--storage-options", type=_json_object, metavar="JSON", help=about)
         return sub
 
     sub = command(keygen, "make a key file, and print its public key", "o")
@@ -206,7 +217,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail("an argument holds a secret key's text. -i takes the path of its file, and -r takes a public key.")
     options = _parser().parse_args(arguments)
     try:
-        with warnings.catch_warnings(), before_dying(files.remove_temporary_files):
+        with warnings.catch_warnings(), before_dying(local.remove_temporary_files):
             warnings.showwarning = _warn
             options.run(options)
         sys.stdout.flush()
@@ -217,8 +228,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(130)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except (DecryptionError, ValueError) as error:
+    except (DecryptionError, ValueError, ImportError) as error:
         _fail(str(error))
+    except Exception as error:  # each remote file system has its own
+        _fail(f"{type(error).__name__}: {error}")
 
 
 def _warn(message: Warning | str, *_: object, **__: object) -> None:

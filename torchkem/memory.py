@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+CPU = torch.device("cpu")
+
 _HUGE_FROM_BYTES = 4 << 20
 
 

@@ -2,9 +2,9 @@
 
 import copy
 import hmac
-import threading
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import torch
 from torch import Tensor
@@ -13,16 +13,17 @@ from torchkem import ops
 from torchkem.age import header, stanzas
 from torchkem.age.encrypt import NONCE_BYTES, fingerprint, header_mac, payload_key, ranges, window_bytes
 from torchkem.age.keys import Identity
-from torchkem.age.sources import Source
-from torchkem.age.transfer import Uploader
 from torchkem.errors import CorruptFileError
 from torchkem.ops.ciphers import CHUNK_BYTES, SEALED_CHUNK_BYTES, TAG_BYTES
+from torchkem.storage.sources import Source, Span
+from torchkem.storage.transfer import Uploader
 
 # Given a range of the plaintext, the tensors that take its bytes, and the position where the first of them starts.
 Destination = Callable[[int, int], tuple[Sequence[Tensor], int]]
 
 _CREDIT = 16  # the bytes of memory that a pipe may claim for each byte that it has delivered
 _UNCHECKED_WINDOWS = 64  # a check waits for a GPU, but a damaged file should not be read to its end
+_WINDOWS_AHEAD = 7  # on the CPU, the most that malloc serves without fresh pages
 
 
 def cut_short() -> CorruptFileError:
@@ -49,22 +50,21 @@ class Decryptor:
         self.fingerprint = fingerprint(file_key, nonce)
         self.size: int | None = None  # of the plaintext, once the last chunk has been seen
         self._source, self._start, self._key = source, head.size + NONCE_BYTES, payload_key(file_key, nonce)
-        self._lock = threading.Lock()
-        self._work_on(device)
+        self.device, self._ahead = device, range(0)
         if source.size is not None:
             # The last chunk vouches for the length, which may then be trusted.
             last_chunk = max(0, source.size - self._start - 1) // SEALED_CHUNK_BYTES
-            if not self._open(last_chunk, 1, lambda *_: ([], 0)).all() or self.size is None:
+            if not self._read_chunks(last_chunk, 1, lambda *_: ([], 0)).all() or self.size is None:
                 raise cut_short()
 
-    def _work_on(self, device: torch.device) -> None:
-        self.device, self._upload = device, Uploader(device)
-        self._window = None if self._source.in_memory else window_bytes(device)
+    @property
+    def can_seek(self) -> bool:
+        return self._source.size is not None
 
     def on(self, device: torch.device) -> "Decryptor":
         """The same file, which must be able to seek, decrypted on another device."""
         other = copy.copy(self)
-        other._work_on(device)
+        other.device = device
         return other
 
     def check_claim(self, end: int) -> None:
@@ -80,7 +80,7 @@ class Decryptor:
         return plain
 
     def read_into(self, destination: Destination, begin: int, end: int) -> None:
-        """Decrypts the chunks that hold bytes begin ... end-1. If it raises, the destination must be thrown away."""
+        """Decrypts the chunks that hold bytes begin ... end-1. One that is not authentic leaves zeros, and raises."""
         with self.reading(destination, begin, end):
             pass
 
@@ -89,42 +89,65 @@ class Decryptor:
         self, destination: Destination, begin: int, end: int, advance: Callable[[int], object] = lambda _: None
     ) -> Iterator[None]:
         """`read_into`, with a block that runs while a GPU is still at work. Not all is verified until it ends."""
-        first = begin // CHUNK_BYTES
-        results: list[Tensor] = []  # of the chunks from `first` on
-        for low, high in ranges(first * CHUNK_BYTES, end if begin < end else 0, self._window):
-            self._expect(end)
-            if len(results) == _UNCHECKED_WINDOWS:
-                self._verify(results, first)
-                first, results = low // CHUNK_BYTES, []
-            results.append(self._open(low // CHUNK_BYTES, -(-(high - low) // CHUNK_BYTES), destination))
-            advance(high - max(begin, low))
         self._expect(end)
+        first, upload = begin // CHUNK_BYTES, Uploader(self.device)
+        step = None if self._source.device == self.device else window_bytes(self.device)
+        windows, ahead = itertools.tee(ranges(first * CHUNK_BYTES, end if begin < end else 0, step))
+        results: list[Tensor] = []  # of the chunks from `first` on
+        with closing(self._source.read_each(itertools.starmap(self._span, ahead), self.device)) as arriving:
+            for (low, high), sealed in zip(windows, arriving, strict=True):
+                if len(results) == _UNCHECKED_WINDOWS:
+                    self._verify(results, first)
+                    first, results = low // CHUNK_BYTES, []
+                results.append(self._open(low, high, upload(sealed), destination))
+                advance(high - max(begin, low))
+                self._expect(end)
         yield
         if results:
             self._verify(results, first)
 
+    def prefetch(self, begin: int, end: int) -> None:
+        """Starts to fetch the chunks that hold these bytes, for the reads that come next."""
+        self._source.prefetch(*self._span(begin, end), self.device)
+
+    def read_ahead(self, begin: int) -> None:
+        """For a reader that takes one window after another, from this byte on."""
+        if begin not in self._ahead:
+            self._ahead = range(begin, begin + _WINDOWS_AHEAD * window_bytes(self.device))
+            self.prefetch(begin, self._ahead.stop)
+
+    def window(self, chunk: int, count: int) -> Tensor:
+        """The plaintext of up to `count` chunks, verified. It sets `size` if they are the last."""
+        plain, start = torch.empty(count * CHUNK_BYTES, dtype=torch.uint8, device=self.device), chunk * CHUNK_BYTES
+        self._verify([self._read_chunks(chunk, count, lambda *_: ([plain], start))], chunk)
+        return plain if self.size is None else plain[: self.size - start]
+
     def windows(self, begin: int = 0) -> Iterator[Tensor]:
         """The plaintext from the chunk that holds byte `begin` on, a verified window at a time."""
-        chunk, size = begin // CHUNK_BYTES, window_bytes(self.device)
-        while True:
-            plain, start = torch.empty(size, dtype=torch.uint8, device=self.device), chunk * CHUNK_BYTES
-            valid = self._open(chunk, size // CHUNK_BYTES, lambda *_: ([plain], start))  # noqa: B023 (called at once)
-            self._verify([valid], chunk)
-            if self.size is not None and self.size <= start + size:
-                yield plain[: self.size - start]
-                return
+        count = window_bytes(self.device) // CHUNK_BYTES
+        for chunk in itertools.count(begin // CHUNK_BYTES, count):
+            plain, end = self.window(chunk, count), (chunk + count) * CHUNK_BYTES
+            self.read_ahead(end)
             yield plain
-            chunk += len(valid)
+            if self.size is not None and self.size <= end:
+                return
 
-    def _open(self, chunk: int, count: int, destination: Destination) -> Tensor:
-        """Whether each of up to `count` chunks is authentic."""
-        size = count * SEALED_CHUNK_BYTES
-        with self._lock:
-            # One byte more tells whether the stream ends here.
-            sealed = self._source.read(self._start + chunk * SEALED_CHUNK_BYTES, size + 1, self.device)
-            sealed, ends = self._upload(sealed[:size]), len(sealed) <= size
+    def _span(self, begin: int, end: int) -> Span:
+        """Where the chunks that hold these bytes lie in the file."""
+        first, stop = begin // CHUNK_BYTES, -(-end // CHUNK_BYTES)
+        return self._start + first * SEALED_CHUNK_BYTES, (stop - first) * SEALED_CHUNK_BYTES
+
+    def _read_chunks(self, chunk: int, count: int, destination: Destination) -> Tensor:
+        begin, end = chunk * CHUNK_BYTES, (chunk + count) * CHUNK_BYTES
+        sealed = self._source.read(*self._span(begin, end), self.device)
+        return self._open(begin, end, Uploader(self.device)(sealed), destination)
+
+    def _open(self, begin: int, end: int, sealed: Tensor, destination: Destination) -> Tensor:
+        """Whether each chunk is authentic. `sealed` is what the source has of the span of begin ... end-1."""
+        (offset, size), chunk = self._span(begin, end), begin // CHUNK_BYTES
+        ends = len(sealed) < size or not self._source.has_at_least(offset + size + 1)
         count = -(-len(sealed) // SEALED_CHUNK_BYTES)
-        begin, end = chunk * CHUNK_BYTES, chunk * CHUNK_BYTES + len(sealed) - count * TAG_BYTES
+        end = begin + len(sealed) - count * TAG_BYTES
         if ends:
             # Only an empty stream may end in an empty chunk.
             last_bytes = end - (chunk + count - 1) * CHUNK_BYTES

@@ -18,8 +18,8 @@ _FIRST_IN_MEMORY_BYTES = 1 << 30
 
 def window_bytes(device: torch.device) -> int:
     """How much plaintext goes to or from a file at a time."""
-    # 255 sealed chunks fit 16 MiB, and pinned memory comes in powers of two. The CPU's windows stay in cache.
-    return CHUNK_BYTES * (255 if device.type == "cuda" else 64)
+    # 511 sealed chunks fit 32 MiB, and pinned memory comes in powers of two. The CPU's windows stay in cache.
+    return CHUNK_BYTES * (511 if device.type == "cuda" else 64)
 
 
 def ranges(begin: int, end: int, step: int | None) -> Iterator[tuple[int, int]]:

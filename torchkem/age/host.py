@@ -5,8 +5,7 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
-
-CPU = torch.device("cpu")
+from torchkem.memory import CPU
 
 
 def to_tensor(data: bytes | bytearray) -> Tensor:

@@ -1,13 +1,13 @@
 """Keys as text, and files of them. No message repeats any of the text, which may be a secret."""
 
-import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from torchkem import files, kem
+from torchkem import kem
 from torchkem.age import bech32
 from torchkem.errors import InvalidKeyError, holds_secret_key
+from torchkem.storage import File, Place
 
 X_WING = "x-wing"
 MAX_FILE_BYTES = 16 << 20
@@ -82,9 +82,9 @@ def decode(prefixes: Prefixes, text: str) -> tuple[str, bytes]:
     return name.decode(), key
 
 
-def read_file(path: str) -> str:
-    with open(path, "rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
+def read_file(path: Place) -> str:
+    with path.reading() as source:
+        data = source.read_bytes(0, MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise InvalidKeyError(f"{path} is not a key file: it is over {MAX_FILE_BYTES >> 20} MiB.")
     return ascii_text(data)
@@ -112,21 +112,22 @@ def parse_lines(text: str, parse: Callable[[str], Key], source: str) -> list[Key
     return keys
 
 
-def refuse_to_replace_keys(path: str | os.PathLike[str]) -> None:
-    """Comes before writing to a path, since the file there may be the only way to open what is written."""
-    if os.path.isfile(name := files.path_of(path)) and _holds_keys(name):
-        raise ValueError(f"{name} is a key file, which is never overwritten.")
+def refuse_to_replace_keys(file: File | Place) -> None:
+    """Comes before writing, since the file that is there may be the only way to open what is written."""
+    if isinstance(file, Place) and file.size() is not None and _holds_keys(file):
+        raise ValueError(f"{file} is a key file, which is never overwritten.")
 
 
-def _holds_keys(path: str) -> bool:
+def _holds_keys(path: Place) -> bool:
     """Whether this is a file of keys, public or secret: age's, PEM, or DER that `load_key` reads."""
-    with open(path, "rb") as file:
-        start = file.read(4 * MAX_KEY_CHARACTERS)
+    with path.reading(cached=False) as source:
+        start = source.read_bytes(0, 4 * MAX_KEY_CHARACTERS)
         if start.startswith(b"age-encryption.org/"):  # whose base64 might start a line with anything
             return False
         # Whatever is small enough to load is searched whole.
-        if os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES and holds_secret_key(ascii_text(start + file.read())):
-            return True
+        rest = b"" if source.has_at_least(MAX_FILE_BYTES + 1) else source.read_bytes(len(start), MAX_FILE_BYTES)
+    if holds_secret_key(ascii_text(start + rest)):
+        return True
     line = rb"(?im)(^|\r)[^\w\n]{0,8}(age1\w{50}|age-secret-key-|age-plugin-|-----BEGIN [A-Z ]{0,20}KEY-----)"
     is_der = start.startswith(b"\x30") and any(oid in start[:32] for oid in _DER_OIDS)
     return is_der or re.search(line, start.replace(b"\0", b"")) is not None

@@ -1,19 +1,18 @@
 """Recipients, who hold public keys, and identities, who hold the secret ones."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from torchkem import files
 from torchkem.age import key_text
 from torchkem.age.host import random_bytes, take_rows, to_bytes, to_rows, to_tensor
 from torchkem.age.key_text import PUBLIC, SECRET, X_WING, storage_kem
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import InvalidKeyError
 from torchkem.kem import Decapsulator
+from torchkem.storage import Location, Options, Place, place_of
+from torchkem.storage.place import not_a_path, path_of
 
 Key = TypeVar("Key", "Recipient", "Identity")
 
@@ -37,18 +36,23 @@ class _TextKey:
         return cls._only(key_text.parse_lines(text, cls._from_line, "the text"), "the text")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """The one key in a file."""
-        return cls._only(cls.load_all(path), os.fsdecode(path))
+    def load(cls, path: Location, *, storage_options: Options = None) -> Self:
+        """The one key in a file, at a path or a URL."""
+        return cls._only(cls.load_all(path, storage_options=storage_options), str(cls._place(path, storage_options)))
 
     @classmethod
-    def load_all(cls, path: str | os.PathLike[str]) -> list[Self]:
-        """Every key in a file."""
+    def load_all(cls, path: Location, *, storage_options: Options = None) -> list[Self]:
+        """Every key in a file, at a path or a URL."""
+        place = cls._place(path, storage_options)
+        return key_text.parse_lines(key_text.read_file(place), cls._from_line, str(place))
+
+    @classmethod
+    def _place(cls, path: Location, options: Options) -> Place:
         advice = f"Use {cls.__name__}.parse."
-        name = files.path_of(path, advice)
+        name = path_of(path, advice)
         if isinstance(path, str) and path.strip().lower().startswith(tuple(f"{p}1" for p in (*PUBLIC, *SECRET))):
-            raise files.not_a_path(advice)
-        return key_text.parse_lines(key_text.read_file(name), cls._from_line, name)
+            raise not_a_path(advice)
+        return place_of(name, options)
 
     @classmethod
     def _from_line(cls, line: str) -> Self:
@@ -102,6 +106,7 @@ class Identity(_TextKey):
     def __init__(self, recipient: Recipient, secret: bytes | Callable[[bytes], bytes]) -> None:
         self._recipient = recipient
         self._secret = secret  # the keygen coins, or what decapsulates for a key that is kept elsewhere
+        self._prepared: Decapsulator | None = None
 
     @classmethod
     def generate(cls, scheme: str = X_WING) -> Self:
@@ -136,9 +141,9 @@ class Identity(_TextKey):
             raise TypeError("an external identity's secret is kept elsewhere, so it has no text.")
         return key_text.encode(SECRET, self._recipient._kem.name, self._secret).upper()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Location, *, storage_options: Options = None) -> None:
         """Writes a key file that only its owner can read. Raises FileExistsError rather than overwrite anything."""
-        files.create_private(path, self._file_text().encode())
+        place_of(path, storage_options).create_private(self._file_text().encode())
 
     def _file_text(self) -> str:
         created = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
@@ -149,13 +154,9 @@ class Identity(_TextKey):
         if callable(self._secret):
             # Lazily, since each call may cross a network.
             return (_checked(self._secret(ciphertext), kem.shared_secret_bytes) for ciphertext in ciphertexts)
-        return take_rows(self._decapsulate(to_rows(ciphertexts)))
-
-    @cached_property
-    def _decapsulate(self) -> Decapsulator:
-        assert isinstance(self._secret, bytes)
-        kem = self._recipient._kem
-        return kem.decapsulator(kem.keygen(coins=to_tensor(self._secret)).secret_key)
+        if self._prepared is None:  # no cached_property, whose lock a forked child could find taken
+            self._prepared = kem.decapsulator(kem.keygen(coins=to_tensor(self._secret)).secret_key)
+        return take_rows(self._prepared(to_rows(ciphertexts)))
 
     @classmethod
     def _from_coins(cls, scheme: str, coins: bytes) -> Self:

@@ -2,6 +2,6 @@
 
 from torchkem.checkpoint.loading import load, unseal
 from torchkem.checkpoint.random_access import safe_open
-from torchkem.checkpoint.saving import save, seal
+from torchkem.checkpoint.saving import async_save, save, seal
 
-__all__ = ["load", "safe_open", "save", "seal", "unseal"]
+__all__ = ["async_save", "load", "safe_open", "save", "seal", "unseal"]

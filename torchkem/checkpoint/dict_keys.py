@@ -1,4 +1,5 @@
-"""Limits on a dict's keys. Python's hashes of numbers are fixed, so keys can be chosen to take quadratic time.
+"""Limits on a dict's keys and a set's members. Python's hashes of numbers are fixed, so they can be chosen to take
+quadratic time.
 
 Its hashes of text are random. So wherever numbers from a file index a dict of our own, they go in as text.
 
@@ -15,9 +16,10 @@ import numpy as np
 
 MAX_EQUAL_HASHES = 256
 MAX_PROBES_PER_KEY = 2048  # on average. Millions of multiples of a power of two, the worst usual keys, take 150
+MAX_SET_STEPS_PER_KEY = 64
 
 
-def past_a_limit(keys: Sequence[object]) -> str | None:
+def past_a_limit(keys: Sequence[object], in_set: bool = False) -> str | None:
     """The limit, if there is one."""
     if len(keys) <= MAX_EQUAL_HASHES or set(map(type, keys)) == {str}:
         return None
@@ -30,11 +32,28 @@ def past_a_limit(keys: Sequence[object]) -> str | None:
     # A repeated key takes no slot, so the count below would be of other tables than the dict's.
     if len(set(zip(as_text, keys, strict=True))) < len(keys):
         return "one entry for each key"
-    # A dict grows through powers of two, to the first that has three slots for each key.
-    tables = (1 << bits for bits in range(MAX_PROBES_PER_KEY.bit_length(), (3 * len(keys)).bit_length() + 1))
-    if any(_probes(hashes[: 2 * slots // 3], slots) > MAX_PROBES_PER_KEY * len(keys) for slots in tables):
-        return f"{MAX_PROBES_PER_KEY} collisions for each key"
+    # A dict grows through powers of two, to the first that has three slots for each key. A set goes on to four.
+    most_bits = ((3 + in_set) * len(keys)).bit_length()
+    for slots in (1 << bits for bits in range(MAX_PROBES_PER_KEY.bit_length(), most_bits + 1)):
+        if in_set and _crowd_a_set(hashes[: 3 * slots // 5], slots):
+            return f"{MAX_SET_STEPS_PER_KEY} collisions for each member"
+        if not in_set and _probes(hashes[: 2 * slots // 3], slots) > MAX_PROBES_PER_KEY * len(keys):
+            return f"{MAX_PROBES_PER_KEY} collisions for each key"
     return None
+
+
+def _crowd_a_set(hashes: list[int], slots: int) -> bool:
+    """A set looks at ten slots in a row, and then steps as a dict does."""
+    taken, steps_left = bytearray(slots), MAX_SET_STEPS_PER_KEY * len(hashes)
+    for unused_bits in hashes:
+        slot = unused_bits % slots
+        while (free := taken.find(0, slot, slot + (10 if slot + 9 < slots else 1))) < 0:
+            unused_bits >>= 5
+            slot, steps_left = (5 * slot + unused_bits + 1) % slots, steps_left - 1
+        if steps_left < 0:
+            return True
+        taken[free] = 1
+    return False
 
 
 def _probes(hashes: list[int], slots: int) -> int:

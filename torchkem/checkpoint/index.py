@@ -42,15 +42,40 @@ DTYPES = {
     "C64": torch.complex64,
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}  # to a value
+_BITS = {name: 8 * dtype.itemsize for name, dtype in DTYPES.items()} | _PACKED_BITS
+
+
+class TooLarge(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"the names and plain values are over the limit of {MAX_INDEX_BYTES} bytes. Store large data as tensors."
+        )
 
 
 class Entry(NamedTuple):
-    """A tensor in bytes begin ... end-1 of the plaintext."""
+    """A tensor in bytes begin ... end-1 of the plaintext, as safetensors describes it."""
 
-    dtype: torch.dtype
-    shape: list[int]
+    name: str
+    stored_dtype: str
+    stored_shape: list[int]
     begin: int
     end: int
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """A valid file may hold a tensor that torch cannot. That spoils no other."""
+        if self.stored_dtype not in DTYPES or (self.stored_dtype == "F4" and self.stored_shape[-1] % 2):
+            raise ValueError(
+                f"torch cannot hold {quoted(self.name[:100])}, which is {self.stored_dtype} {self.stored_shape}. "
+                "safe_open reads the file's other tensors."
+            )
+        return DTYPES[self.stored_dtype]
+
+    @property
+    def shape(self) -> list[int]:
+        shape = self.stored_shape
+        return [*shape[:-1], shape[-1] // 2] if self.stored_dtype == "F4" else shape
 
 
 class Index(NamedTuple):
@@ -59,8 +84,11 @@ class Index(NamedTuple):
     data_begin: int
     data_end: int
 
+    def in_order(self) -> list[Entry]:
+        return sorted(self.entries.values(), key=attrgetter("begin", "end"))
 
-def stored_shape(dtype: torch.dtype, shape: list[int]) -> list[int]:
+
+def _stored_shape(dtype: torch.dtype, shape: list[int]) -> list[int]:
     return [*shape[:-1], 2 * shape[-1]] if dtype == torch.float4_e2m1fn_x2 else shape
 
 
@@ -76,32 +104,36 @@ def encode(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> tuple[
     order, offset = sorted(tensors, key=rank), 0
     for name in order:
         tensor = tensors[name]
-        shape, end = stored_shape(tensor.dtype, list(tensor.shape)), offset + tensor.nbytes
+        shape, end = _stored_shape(tensor.dtype, list(tensor.shape)), offset + tensor.nbytes
         index[name] = {"dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "data_offsets": (offset, end)}
         offset = end
 
     text = json.dumps(index, separators=(",", ":"), check_circular=False).encode()
     text += b" " * (-(LENGTH_BYTES + len(text)) % 16)
     if len(text) > MAX_INDEX_BYTES:
-        raise ValueError(
-            f"the names and plain values take {len(text)} bytes, over the limit of {MAX_INDEX_BYTES}. "
-            "Store large data as tensors."
-        )
+        raise TooLarge
     return len(text).to_bytes(LENGTH_BYTES, "little") + text, [tensors[name] for name in order]
 
 
 def not_safetensors(reason: str) -> CorruptFileError:
     return CorruptFileError(
         f"the file decrypts, but what is inside is not a valid safetensors file: {reason}. "
-        "`torchkem decrypt` gives its bytes."
+        "torchkem.open and `torchkem decrypt` give its bytes."
     )
 
 
 def decode_length(start: bytes) -> int:
-    length = int.from_bytes(start, "little")
-    if length > MAX_INDEX_BYTES:
+    """`start` is the plaintext's first bytes: the length, and the first of the index if there is one."""
+    if (length := int.from_bytes(start[:LENGTH_BYTES], "little")) <= MAX_INDEX_BYTES:
+        return length
+    if start[LENGTH_BYTES:] in (b"", b"{"):
         raise not_safetensors(f"its index would be over the limit of {MAX_INDEX_BYTES} bytes")
-    return length
+    if re.match(rb"PK\x03\x04|\x80[\x02-\x05]", start):
+        raise CorruptFileError(
+            "the file decrypts, but what is inside is a torch.save file (a zip or a pickle), not a safetensors file. "
+            'Read it with torch.load(torchkem.open(path, "rb", identities=identity)).'
+        )
+    raise not_safetensors("it does not start as one")
 
 
 def ends_past(text: bytes, size: int) -> bool:
@@ -131,15 +163,14 @@ def decode(text: bytes) -> Index:
 
 def _entry(name: str, fields: Any, data_begin: int) -> Entry:
     try:
-        dtype, shape, (begin, end) = DTYPES[fields["dtype"]], fields["shape"], fields["data_offsets"]
+        dtype, shape, (begin, end) = fields["dtype"], fields["shape"], fields["data_offsets"]
         valid = type(shape) is list and len(shape) <= MAX_DIMENSIONS
         valid = valid and set(map(type, (begin, end, *shape))) == {int} and min(begin, end, *shape) >= 0
-        if valid and dtype is torch.float4_e2m1fn_x2:
-            shape[-1], valid = shape[-1] // 2, shape[-1] % 2 == 0
         # Even an empty tensor has strides, which must not overflow.
-        valid = valid and math.prod(filter(None, shape)) < 2**59 and math.prod(shape) * dtype.itemsize == end - begin
+        valid = valid and math.prod(filter(None, shape)) < 2**59
+        valid = valid and math.prod(shape) * _BITS[dtype] == 8 * (end - begin)
     except (LookupError, TypeError, ValueError):
         valid = False
     if not valid:
         raise not_safetensors(f"{quoted(name[:100])} has an unknown dtype, or a shape that does not fit its bytes")
-    return Entry(dtype, shape, data_begin + begin, data_begin + end)
+    return Entry(name, dtype, shape, data_begin + begin, data_begin + end)

@@ -1,24 +1,25 @@
 """`load` and `unseal`."""
 
 import bisect
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchkem import files, ops
+from torchkem import ops, storage
 from torchkem.age.decrypt import Decryptor
 from torchkem.age.host import to_bytes
 from torchkem.age.keys import Identity, one_or_several
-from torchkem.age.sources import TensorSource, open_source
 from torchkem.checkpoint import index, tree
+from torchkem.checkpoint.filling import Targets
 from torchkem.checkpoint.index import Entry, Index
 from torchkem.eager import outside_graphs
 from torchkem.errors import CorruptFileError
 from torchkem.memory import destination
-from torchkem.ops.ciphers import CHUNK_BYTES
 from torchkem.progress import progress_bar
+from torchkem.storage.sources import TensorSource
 
 Device = torch.device | str | int | None
 
@@ -27,20 +28,33 @@ _SLOW_INDEX_BYTES = 1 << 20  # a longer index is searched for a false claim befo
 
 @outside_graphs
 def load(
-    file: files.File, identities: Identity | Iterable[Identity], *, device: Device = "cpu", progress: bool = False
+    file: storage.File,
+    identities: Identity | Iterable[Identity],
+    *,
+    device: Device = "cpu",
+    into: object = None,
+    progress: bool = False,
+    storage_options: storage.Options = None,
 ) -> Any:
     """The state in an encrypted file, with every tensor on `device`. Tensors bound for a GPU are decrypted there.
 
+    `into` is a state of the saved structure, whose tensors are filled where they are and returned in place of new ones.
     Raises WrongKeyError or CorruptFileError, and then returns nothing.
+
+        state = torchkem.load("s3://bucket/model.age", identity, device="cuda")
+        torchkem.load("model.age", identity, into=model.state_dict())
     """
     keys, target = one_or_several(identities, Identity), resolve(device)
-    with open_source(file) as source:
-        return read_state(Decryptor(source, keys, target), progress)
+    with storage.open_source(storage.locate(file, storage_options)) as source:
+        return _read(source, keys, target, into, progress)
 
 
 @outside_graphs
-def unseal(blob: Tensor, identities: Identity | Iterable[Identity]) -> Any:
-    """The state in what `seal` returned, or in any encrypted file's bytes, with every tensor on the blob's device."""
+def unseal(blob: Tensor, identities: Identity | Iterable[Identity], *, into: object = None) -> Any:
+    """The state in what `seal` returned, or in any encrypted file's bytes, with every tensor on the blob's device.
+
+    `into` is as for `load`.
+    """
     if not isinstance(blob, Tensor):
         raise TypeError(
             f"unseal takes a uint8 tensor, got {type(blob).__name__}. For bytes, use load(io.BytesIO(data))."
@@ -48,7 +62,21 @@ def unseal(blob: Tensor, identities: Identity | Iterable[Identity]) -> Any:
     if blob.dtype != torch.uint8 or blob.dim() != 1:
         error = TypeError if blob.dtype != torch.uint8 else ValueError
         raise error(f"unseal takes a uint8 tensor of one dimension, got {blob.dtype} {list(blob.shape)}.")
-    return read_state(Decryptor(TensorSource(blob), one_or_several(identities, Identity), resolve(blob.device)))
+    return _read(TensorSource([blob]), one_or_several(identities, Identity), resolve(blob.device), into)
+
+
+def _read(
+    source: storage.Source, keys: list[Identity], device: torch.device, into: object, progress: bool = False
+) -> Any:
+    if into is None:
+        return read_state(Decryptor(source, keys, device), progress)
+    targets = Targets(into)
+    decryptor = Decryptor(source, keys, resolve(targets.gpu or source.device))
+    found = read_index(decryptor)
+    with progress_bar(progress, "decrypting", found.data_end - found.data_begin) as advance:
+        state = targets.fill(found, decryptor, advance)
+    _expect_end(decryptor, found)
+    return state
 
 
 def resolve(device: Device) -> torch.device:
@@ -59,12 +87,9 @@ def resolve(device: Device) -> torch.device:
 
 
 def read_index(decryptor: Decryptor) -> Index:
-    # Most indices fit the first chunk, and each read waits for the GPU. A pipe's length is not known yet.
-    start = to_bytes(decryptor.read(0, min(CHUNK_BYTES, max(decryptor.size or 0, index.LENGTH_BYTES))))
-    end = index.LENGTH_BYTES + index.decode_length(start[: index.LENGTH_BYTES])
-    if end > len(start):
-        start += to_bytes(decryptor.read(len(start), end))
-    text = start[index.LENGTH_BYTES : end]
+    start = decryptor.window(0, 1)  # most indices fit it. It may also hold a tensor's bytes, which must stay on a GPU
+    end = index.LENGTH_BYTES + index.decode_length(to_bytes(start[: index.LENGTH_BYTES + 1]))
+    text = to_bytes(start[index.LENGTH_BYTES : end] if end <= len(start) else decryptor.read(index.LENGTH_BYTES, end))
     if end > _SLOW_INDEX_BYTES and decryptor.size is not None and index.ends_past(text, decryptor.size - end):
         raise _wrong_length()
     found = index.decode(text)
@@ -90,7 +115,9 @@ def read_state(decryptor: Decryptor, progress: bool = False) -> Any:
         decryptor.reading(tensors.covering, found.data_begin, found.data_end, advance),
     ):
         _expect_end(decryptor, found)
-        state = tree.unflatten(found.metadata, tensors.by_name())
+        made = tensors.by_name()
+        value = functools.cache(lambda kind, name: tree.value_of(kind, made[name]))  # a file may name one many times
+        state = tree.walk(found.metadata, lambda kind, name, _: value(kind, name), found.entries)
     return state
 
 
@@ -99,8 +126,7 @@ class _Tensors:
 
     def __init__(self, found: Index, decryptor: Decryptor) -> None:
         self._index, self._decryptor = found, decryptor
-        self._names = sorted(found.entries, key=lambda name: found.entries[name][2:])
-        self._entries = [found.entries[name] for name in self._names]
+        self._entries = found.in_order()
         self._begins = [entry.begin for entry in self._entries]
         self._made: list[Tensor] = []
 
@@ -120,8 +146,7 @@ class _Tensors:
 
     def by_name(self) -> dict[str, Tensor]:
         self._made += map(self._allocate, self._entries[len(self._made) :])  # all empty, if any are left
-        made = dict(zip(self._names, self._made, strict=True))
-        return {name: made[name] for name in self._index.entries}
+        return {entry.name: tensor for entry, tensor in zip(self._entries, self._made, strict=True)}
 
     def _allocate(self, entry: Entry) -> Tensor:
         return destination(entry.shape, entry.dtype, self._decryptor.device)

@@ -8,18 +8,27 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.age.host import CPU, to_tensor
+from torchkem.age.host import to_tensor
 from torchkem.checkpoint import index, tree
+from torchkem.checkpoint.deferred import Deferred
+from torchkem.checkpoint.flattening import flatten
 from torchkem.errors import quoted
+from torchkem.memory import CPU
 
 
 class Plaintext:
     """Checks everything as it is made, so that nothing is refused after the first byte is written."""
 
     def __init__(self, state: object, metadata: Mapping[str, str] | None) -> None:
-        metadata = _checked(metadata)
-        metadata[tree.KEY], named = tree.flatten(state)
-        start, ordered = index.encode(named, metadata)
+        given = _checked(metadata)
+        for bytes_apart in False, True:  # which takes a newer version of the format
+            try:
+                text, named = flatten(state, tree.FORMAT[0] not in given, bytes_apart)
+                start, ordered = index.encode(named, dict([tree.FORMAT]) | given | {tree.KEY: text})
+                break
+            except index.TooLarge:
+                if bytes_apart:
+                    raise
         self._tensors = [to_tensor(start), *(tensor for tensor in ordered if tensor.numel())]
         self._offsets = [0, *itertools.accumulate(tensor.nbytes for tensor in self._tensors)]
         self._ready_on = [tensor.device if is_dense(tensor) else None for tensor in self._tensors]
@@ -46,7 +55,7 @@ class Plaintext:
             staging = self._staging(min(end, self._offsets[copied[-1] + 1]) - begin, device)
             low, high = max(begin, self._offsets[i]), min(end, self._offsets[i + 1])
             pieces[i - first] = staging[low - begin : high - begin]
-            _copy_bytes(self._tensors[i].detach(), low - self._offsets[i], pieces[i - first])
+            _copy_bytes(self._tensors[i], low - self._offsets[i], pieces[i - first])
         return pieces, self._offsets[first] if self._ready_on[first] == device else begin
 
     def _staging(self, size: int, device: torch.device) -> Tensor:
@@ -75,17 +84,26 @@ def _device_of(tensors: list[Tensor]) -> torch.device:
 
 def is_dense(tensor: Tensor) -> bool:
     """Whether its memory holds its values, in order."""
-    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+    return type(tensor) is not Deferred and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
 def _copy_bytes(tensor: Tensor, start: int, out: Tensor) -> None:
     """Fills `out` from byte `start` of the tensor. Tensors are aligned for their dtype, so no element is split."""
+    if type(tensor) is Deferred:
+        out.copy_(tensor.read(start, start + len(out)))
+        return
+    for part, its_bytes in parts_beside(tensor.detach(), start, out):
+        its_bytes.copy_(part)
+
+
+def parts_beside(tensor: Tensor, start: int, row: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Views of the tensor from its byte `start` on, each with as many bytes of `row` in the same dtype and shape."""
     first = start // tensor.itemsize
-    for part in _elements(tensor, first, first + len(out) // tensor.itemsize):
-        if part.itemsize == 1:  # not every such dtype can be copied as itself
-            part = part.resolve_neg().view(torch.uint8)
-        out[: part.nbytes].view(part.dtype).view(part.shape).copy_(part)
-        out = out[part.nbytes :]
+    for part in _elements(tensor, first, first + len(row) // tensor.itemsize):
+        if part.itemsize == 1 and not part.is_neg():  # not every such dtype can be copied as itself
+            part = part.view(torch.uint8)
+        yield part, row[: part.nbytes].view(part.dtype).view(part.shape)
+        row = row[part.nbytes :]
 
 
 def _elements(tensor: Tensor, low: int, high: int) -> Iterator[Tensor]:

@@ -1,5 +1,6 @@
 """`safe_open`: single tensors and slices, at the cost of only the chunks that hold them."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
@@ -7,51 +8,89 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchkem import files
+from torchkem import storage
 from torchkem.age.decrypt import Decryptor
+from torchkem.age.encrypt import window_bytes
 from torchkem.age.keys import Identity, one_or_several
-from torchkem.age.sources import open_source
-from torchkem.checkpoint import index, tree
+from torchkem.checkpoint import tree
 from torchkem.checkpoint.index import Entry
 from torchkem.checkpoint.loading import Device, read_index, resolve
 from torchkem.eager import outside_graphs
 from torchkem.errors import quoted
-from torchkem.memory import destination
+from torchkem.memory import CPU, destination
 from torchkem.ops.ciphers import CHUNK_BYTES
 
 _SPAN_BYTES = 16 << 20  # the most that a strided slice decrypts beside its result
+_PREFETCHED_WINDOWS = 4
+_FRAMEWORKS = {"pt": False, "torch": False, "pytorch": False, "np": True, "numpy": True}  # whether each takes arrays
 
 
 class safe_open:
-    """An encrypted checkpoint, opened as `safetensors.safe_open` opens a plain one. The file must be able to seek."""
+    """An encrypted checkpoint, opened as `safetensors.safe_open` opens a plain one. The file must be able to seek.
+
+    Both of safetensors' backends read alike here. If it was given a path or a URL, it pickles, with its identities.
+
+        with torchkem.safe_open("model.age", identity, device="cuda") as file:
+            rows = file.get_slice("lm_head.weight")[:1000]
+    """
 
     @outside_graphs
-    def __init__(self, file: files.File, identities: Identity | Iterable[Identity], *, device: Device = "cpu") -> None:
+    def __init__(
+        self,
+        file: storage.File,
+        identities: Identity | Iterable[Identity],
+        *,
+        framework: str = "pt",
+        device: Device = "cpu",
+        backend: str = "mmap",
+        storage_options: storage.Options = None,
+    ) -> None:
         keys, target = one_or_several(identities, Identity), resolve(device)
+        if framework not in _FRAMEWORKS or (_FRAMEWORKS[framework] and target != CPU):
+            raise ValueError(f'the framework must be "pt" or, on the CPU, "numpy", got {quoted(framework)}.')
+        if backend not in ("mmap", "pread"):
+            raise ValueError(f'the backend must be "mmap" or "pread", got {quoted(backend)}.')
+        self._open(storage.locate(file, storage_options), keys, target, _FRAMEWORKS[framework])
+
+    def _open(
+        self, file: storage.File | storage.Place, keys: list[Identity], device: torch.device, arrays: bool
+    ) -> None:
         with ExitStack() as stack:
-            source = stack.enter_context(open_source(file))
+            source = stack.enter_context(storage.open_source(file, seeking=True))
             if source.size is None:
                 raise ValueError("safe_open needs a file that can seek. Use torchkem.load for a pipe or a socket.")
-            self._decryptor: Decryptor | None = Decryptor(source, keys, target)
+            self._decryptor: Decryptor | None = Decryptor(source, keys, device)
             self._index = read_index(self._decryptor)
             self._names = tree.stored_names(self._index.metadata, self._index.entries)
             self._resources = stack.pop_all()
+        self._place, self._keys, self._arrays = file.pinned() if isinstance(file, storage.Place) else None, keys, arrays
+        self._orders: list[dict[str, str]] = []  # each name's successor, in the orders that callers go through them
+        self._last = ""
 
     def keys(self) -> list[str]:
         """Every tensor's name, sorted. Tied tensors are listed under each of theirs."""
         return sorted(self._names)
 
+    def offset_keys(self) -> list[str]:
+        """The same, in the order of their bytes."""
+        return sorted(self._names, key=lambda name: (self._entry(name).begin, self._entry(name).end))
+
     def metadata(self) -> dict[str, str] | None:
         """What `save` was given as metadata."""
-        return {key: value for key, value in self._index.metadata.items() if key != tree.KEY} or None
+        return tree.callers_metadata(self._index.metadata) or None
 
-    def get_tensor(self, name: str) -> Tensor:
+    def get_tensor(self, name: str) -> Any:
         return self.get_slice(name)[...]
+
+    def get_tensors(self) -> dict[str, Any]:
+        """Every tensor, by name. Tied ones are read once."""
+        stored = {entry.name: self.get_tensor(entry.name) for entry in self._index.in_order()}
+        return {name: stored[self._names[name]] for name in self.offset_keys()}
 
     def get_slice(self, name: str) -> "Slice":
         if name not in self._names:
             raise KeyError(f"the file has no tensor {quoted(name)}; keys() lists those it has.")
-        return Slice(self, self._index.entries[self._names[name]])
+        return Slice(self, name)
 
     def close(self) -> None:
         self._decryptor = None
@@ -63,33 +102,80 @@ class safe_open:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __getstate__(self) -> tuple[Any, ...]:
+        if self._place is None:
+            raise TypeError("safe_open pickles only if it was given a path or a URL, and not an open file.")
+        return self._place, self._keys, self._opened().device, self._arrays, self._opened().fingerprint
+
+    @outside_graphs
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._open(*state[:-1])
+        if self._opened().fingerprint != state[-1]:
+            raise ValueError(f"{self._place} has been replaced since safe_open opened it. Open it again.")
+
+    def _opened(self) -> Decryptor:
+        if (decryptor := self._decryptor) is None:
+            raise ValueError("the file is closed.")
+        return decryptor
+
+    def _entry(self, name: str) -> Entry:
+        return self._index.entries[self._names[name]]
+
+    def _read_whole(self, name: str, out: Tensor) -> None:
+        decryptor, entry = self._opened(), self._entry(name)
+        last, self._last = self._last, name
+        with decryptor.reading(lambda *_: ([out], entry.begin), entry.begin, entry.end):
+            # A GPU must finish each tensor before it is returned. Meanwhile a caller who goes in order gets a start.
+            if last and decryptor.device != CPU and (following := self._after(last, name)):
+                most = following.begin + _PREFETCHED_WINDOWS * window_bytes(decryptor.device)
+                decryptor.prefetch(following.begin, min(following.end, most))
+
+    def _after(self, last: str, name: str) -> Entry | None:
+        self._orders = self._orders or [dict(itertools.pairwise(names)) for names in (self.keys(), self.offset_keys())]
+        following = next((order.get(name) for order in self._orders if order.get(last) == name), None)
+        return (
+            self._entry(following) if following and self._entry(following).begin < self._entry(following).end else None
+        )
+
 
 class Slice:
     """A tensor that is decrypted when it is indexed, by integers, slices, None and `...`."""
 
-    def __init__(self, file: safe_open, entry: Entry) -> None:
-        self._file, self._entry = file, entry
+    def __init__(self, file: safe_open, name: str) -> None:
+        self._file, self._name, self._entry = file, name, file._entry(name)
 
     def get_shape(self) -> list[int]:
-        return list(index.stored_shape(self._entry.dtype, self._entry.shape))
+        return list(self._entry.stored_shape)
 
     def get_dtype(self) -> str:
-        return index.DTYPE_NAMES[self._entry.dtype]
+        return self._entry.stored_dtype
 
     @outside_graphs
-    def __getitem__(self, selection: Any) -> Tensor:
-        decryptor, entry = self._file._decryptor, self._entry
-        if decryptor is None:
-            raise ValueError("the file is closed.")
+    def __getitem__(self, selection: Any) -> Any:
+        decryptor, entry = self._file._opened(), self._entry
         # A view with no storage works out where the selection lies.
-        whole = torch.empty(entry.shape, dtype=entry.dtype, device="meta")
+        whole = torch.empty(entry.stored_shape, dtype=entry.dtype, device="meta")
         view = whole[selection]
         if view.untyped_storage() is not whole.untyped_storage():
             raise TypeError("a slice takes integers, slices, None and `...`. For more, index what get_tensor returns.")
+        view = _in_pairs(view) if entry.stored_dtype == "F4" else view
 
         out = destination(view.shape, entry.dtype, decryptor.device)
-        read_view(decryptor, entry, view, out)
-        return out
+        if out.nbytes == entry.end - entry.begin:
+            self._file._read_whole(self._name, out)
+        else:
+            read_view(decryptor, entry, view, out)
+        return out.numpy() if self._file._arrays else out
+
+
+def _in_pairs(values: Tensor) -> Tensor:
+    """An F4 tensor's shape and slices count values, and torch counts the bytes that hold two."""
+    try:
+        return values.view(torch.int16)  # which halves the sizes, the strides and the offset
+    except RuntimeError:
+        raise ValueError(
+            "F4 values come in pairs: slice the last dimension at even bounds, with a step of 1."
+        ) from None
 
 
 def read_view(decryptor: Decryptor, entry: Entry, view: Tensor, out: Tensor) -> None:

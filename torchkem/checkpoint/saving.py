@@ -1,22 +1,26 @@
-"""`save` and `seal`."""
+"""`save`, `async_save` and `seal`."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from concurrent.futures import Future
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from torchkem import files
-from torchkem.age import transfer
+from torchkem import storage
 from torchkem.age.encrypt import Encryptor, ranges, sealed_size, window_bytes
-from torchkem.age.host import CPU, to_tensor
+from torchkem.age.host import to_tensor
 from torchkem.age.key_text import refuse_to_replace_keys
 from torchkem.age.keys import Recipient, one_or_several
 from torchkem.checkpoint.plaintext import Plaintext
 from torchkem.eager import outside_graphs, refuse_recording
-from torchkem.memory import destination
+from torchkem.errors import quoted
+from torchkem.memory import CPU, destination
 from torchkem.progress import progress_bar
+from torchkem.storage import File, Options, Place, background, transfer
+from torchkem.storage.streams import expect_binary, write_all
+
+Staging = Literal["host", "device"]
 
 _COPIED_WINDOW_BYTES = 256 << 20  # on a GPU, if some tensors must be copied first
 
@@ -24,43 +28,110 @@ _COPIED_WINDOW_BYTES = 256 << 20  # on a GPU, if some tensors must be copied fir
 @outside_graphs
 def save(
     state: object,
-    file: files.File,
+    file: File,
     recipients: Recipient | Iterable[Recipient],
     *,
     metadata: Mapping[str, str] | None = None,
     progress: bool = False,
+    storage_options: Options = None,
 ) -> None:
-    """Encrypts a tensor, or dicts, lists and tuples of tensors and plain values, to a path or a binary file.
+    """Encrypts a tensor, or dicts, lists and tuples of tensors and plain values, to a path, a URL or a binary file.
 
-    CUDA tensors are encrypted before they leave the GPU. A path is replaced atomically: a failure leaves the old file.
-    A key file is never replaced.
+    CUDA tensors are encrypted before they leave the GPU. A failure leaves the old file at a path or a URL, and a key
+    file is never replaced. `storage_options` go to fsspec.
+
+        torchkem.save(model.state_dict(), "s3://bucket/model.age", recipient)
     """
     refuse_recording("save")
     plaintext = Plaintext(state, metadata)
     encryptor = Encryptor(one_or_several(recipients, Recipient))
-    if isinstance(file, str | os.PathLike):
-        refuse_to_replace_keys(file)
-    with files.open_output(file) as output:
-        write(plaintext, encryptor, output, progress)
+    target = storage.locate(file, storage_options)
+    background.wait_for_writes(target)
+    write(plaintext, encryptor, target, progress)
 
 
-def write(plaintext: Plaintext, encryptor: Encryptor, output: Any, progress: bool = False) -> None:
-    def windows() -> Iterator[Tensor]:
-        step = window_bytes(plaintext.device)
-        # A window on the CPU has been written by the time the next is asked for, so one buffer serves them all.
-        host = torch.empty(sealed_size(min(step, plaintext.size)), dtype=torch.uint8, device=CPU)
-        for begin, end in ranges(0, plaintext.size, step):
-            pieces, start = plaintext.window(begin, end)
-            size, device = sealed_size(end - begin), pieces[0].device
-            sealed = host[:size] if device == CPU else torch.empty(size, dtype=torch.uint8, device=device)
-            yield encryptor.seal(pieces, start, sealed, last=end == plaintext.size)
+@outside_graphs
+def async_save(
+    state: object,
+    file: File,
+    recipients: Recipient | Iterable[Recipient],
+    *,
+    staging: Staging = "host",
+    metadata: Mapping[str, str] | None = None,
+    progress: bool = False,
+    storage_options: Options = None,
+) -> Future[None]:
+    """`save`, which returns once the state is encrypted. The state may then change while the file is written.
 
-    total = sealed_size(plaintext.size)
-    with progress_bar(progress, "encrypting", total) as advance, torch.no_grad():
-        files.write_all(output, encryptor.preamble())
-        for window in transfer.download(windows()):
-            files.write_all(output, window.numpy().data)
-            advance(len(window))
+    The ciphertext waits in pinned memory on the "host" or, for a shorter pause, on the "device". Saves to one file land
+    in the order of their calls, and the interpreter waits for them at exit.
+
+        saving = torchkem.async_save(model.state_dict(), "model.age", recipient)
+        ...  # train on
+        saving.result()
+    """
+    refuse_recording("async_save")
+    plaintext = Plaintext(state, metadata)
+    encryptor = Encryptor(one_or_several(recipients, Recipient))
+    target = storage.locate(file, storage_options)
+    if isinstance(target, Place):
+        target = target.pinned()
+    else:
+        expect_binary(target, "write")
+    staged = stage(plaintext, encryptor, checked_staging(staging))
+
+    def write_staged() -> None:
+        with transfer.aside(staged[-1].device):
+            _write_rows(_in_windows(staged), sum(map(len, staged)), target, "writing" if progress else None)
+
+    return background.start(target, write_staged)
+
+
+def checked_staging(staging: Staging) -> Staging:
+    if staging not in ("host", "device"):
+        raise ValueError(f'staging must be "host" or "device", got {quoted(staging)}.')
+    return staging
+
+
+def write(plaintext: Plaintext, encryptor: Encryptor, target: File | Place, progress: bool = False) -> None:
+    size = encryptor.preamble_size + sealed_size(plaintext.size)
+    _write_rows(_sealed_rows(plaintext, encryptor, kept=False), size, target, "encrypting" if progress else None)
+
+
+def stage(plaintext: Plaintext, encryptor: Encryptor, staging: Staging) -> list[Tensor]:
+    """The file, as rows of bytes. When it returns, no kernel is still reading the state."""
+    if staging == "host" and plaintext.device != CPU:  # torch keeps the pinned memory for the next save
+        with torch.no_grad():
+            return list(transfer.download(_sealed_rows(plaintext, encryptor, kept=True)))
+    return [_sealed_blob(plaintext, encryptor)]  # whose last step, a copy from the host, waits for the rest
+
+
+def _sealed_rows(plaintext: Plaintext, encryptor: Encryptor, kept: bool) -> Iterator[Tensor]:
+    """The file, a window at a time, each on its tensors' device. Unless they are `kept`, the CPU's share a buffer."""
+    yield to_tensor(encryptor.preamble())
+    step = window_bytes(plaintext.device)
+    host = torch.empty(sealed_size(min(step, plaintext.size)), dtype=torch.uint8, device=CPU)
+    for begin, end in ranges(0, plaintext.size, step):
+        pieces, start = plaintext.window(begin, end)
+        size, device = sealed_size(end - begin), pieces[0].device
+        sealed = host[:size] if device == CPU and not kept else destination([size], torch.uint8, device)
+        yield encryptor.seal(pieces, start, sealed, last=end == plaintext.size)
+
+
+def _in_windows(rows: list[Tensor]) -> Iterator[Tensor]:
+    return (part for row in rows for part in row.split(sealed_size(window_bytes(row.device))))
+
+
+def _write_rows(rows: Iterable[Tensor], size: int, target: File | Place, label: str | None) -> None:
+    refuse_to_replace_keys(target)
+    with (
+        storage.open_output(target) as output,
+        progress_bar(bool(label), label or "", size) as advance,
+        torch.no_grad(),
+    ):
+        for row in transfer.download(rows):
+            write_all(output, row.numpy().data)
+            advance(len(row))
 
 
 @outside_graphs
@@ -69,8 +140,10 @@ def seal(
 ) -> Tensor:
     """The bytes that `save` would write, as a uint8 tensor on the first CUDA tensor's device, or else the CPU."""
     refuse_recording("seal")
-    plaintext = Plaintext(state, metadata)
-    encryptor = Encryptor(one_or_several(recipients, Recipient))
+    return _sealed_blob(Plaintext(state, metadata), Encryptor(one_or_several(recipients, Recipient)))
+
+
+def _sealed_blob(plaintext: Plaintext, encryptor: Encryptor) -> Tensor:
     device, position = plaintext.device, encryptor.preamble_size
     blob = destination([position + sealed_size(plaintext.size)], torch.uint8, device)
 

@@ -1,100 +1,92 @@
-"""A checkpoint's directory, local or behind an fsspec URL, and the names of the files in it."""
+"""A checkpoint's directory: the names of its files, and how one save takes the place of others.
 
-import glob
-import os
+Saves may overlap, on file systems with no locks. Each leaves a claim as it starts. To land, it writes a draft of the
+index, checks that its claim is still there, and renames the draft. Before that rename it removes the claims that it
+saw as it started, and then their drafts. Such an earlier save has by then either landed, or can no longer: its check
+or its rename fails. So its shards are safe to remove, once the new index has been read back.
+"""
+
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
-
-from torchkem import files
 from torchkem.age.key_text import refuse_to_replace_keys
-from torchkem.age.sources import Source, open_source
-
-Location = str | os.PathLike[str]
+from torchkem.processes import PerProcess
+from torchkem.storage import Location, Options, Place, place_of
 
 INDEX = "dcp-index.age"
 # Each save writes new names, so that it never touches a file of the checkpoint that is already there.
 PART = re.compile(r"dcp-(rank[0-9]{1,9}|index)-[0-9a-f]{32}\.age")
+_UNDER_WAY = re.compile(r"(dcp-index-[0-9a-f]{32})\.(claim|age)")  # a claim, or its draft
+_COMPARED_BYTES = 4096  # of an index, whose header is random
+
+# By directory.
+_LOCKS: PerProcess[dict[str, threading.RLock]] = PerProcess(dict)
+_LAST_CALLED: PerProcess[dict[str, int]] = PerProcess(dict)  # when its newest save was called
 
 
 def new_name(stem: str) -> str:
     return f"dcp-{stem}-{secrets.token_hex(16)}.age"
 
 
-class Directory:
-    def __init__(self, location: Location) -> None:
-        self.location = files.path_of(location)
-        if not self.location:
-            raise ValueError("a checkpoint's directory must be a path or a URL, got an empty string.")
-        if "://" in self.location:
-            self._fs, self._path = url_to_fs(self.location)
-        else:
-            self._fs, self._path = LocalFileSystem(), os.path.realpath(self.location)
-        self._is_local = isinstance(self._fs, LocalFileSystem)
+def directory_at(location: Location, options: Options) -> Place:
+    if not str(directory := place_of(location, options)):
+        raise ValueError("a checkpoint's directory must be a path or a URL, got an empty string.")
+    return directory.pinned()
 
-    def make(self) -> None:
-        if self._is_local:
-            files.make_directories(self._path)
-        elif glob.has_magic(self._path):  # or `mv` would fail only after every shard is written
-            raise ValueError(f"cannot save to {self.location}: fsspec reads *, ? and [ in a URL as a pattern.")
-        else:
-            self._fs.makedirs(self._path, exist_ok=True)
 
-    def parts(self) -> set[str]:
-        """The files beside the index that some save has written."""
-        self._fs.invalidate_cache(self._path)
+def parts_in(directory: Place) -> set[str]:
+    """The shards and drafts that some save has written."""
+    return set(filter(PART.fullmatch, directory.names()))
+
+
+class Claim:
+    """One save's right to land."""
+
+    def __init__(self, directory: Place, called: int) -> None:
+        self._directory, self._draft = directory, directory / (draft := new_name("index"))
+        self._claim = directory / draft.replace(".age", ".claim")
+        with _LOCKS().setdefault(key := directory.key(), threading.RLock()):
+            if _LAST_CALLED().get(key, 0) > called:  # an async_save's thread may start after a later call's
+                raise self._overtaken()
+            _LAST_CALLED()[key] = called
+            # In this order, since a save has its claim before any of its parts.
+            self._earlier_parts = parts_in(directory)
+            self._earlier_saves = {found[1] for found in map(_UNDER_WAY.fullmatch, directory.names()) if found}
+            with self._claim.writing():
+                pass
+
+    def check(self) -> None:
+        if self._claim.size() is None:
+            raise self._overtaken()
+
+    def land(self, write_index: Callable[[Place], object], shards: Sequence[str]) -> None:
+        index = self._directory / INDEX
+        refuse_to_replace_keys(index)
+        write_index(self._draft)
         try:
-            paths = self._fs.ls(self._path, detail=False)
-        except FileNotFoundError:  # as an object store says of an empty directory
-            return set()
-        return set(filter(PART.fullmatch, map(os.path.basename, paths)))
-
-    def size(self, name: str) -> int | None:
-        """None unless there is a regular file of this name."""
-        self._fs.invalidate_cache(self._path)
-        try:
-            info = self._fs.info(self._path_of(name))
-        except FileNotFoundError:
-            return None
-        return info["size"] if info["type"] == "file" else None
-
-    @contextmanager
-    def reading(self, name: str) -> Iterator[Source]:
-        path = self._path_of(name)
-        if self._is_local:
-            with open_source(path) as source:
-                yield source
-        else:
-            with self._fs.open(path, "rb") as file, open_source(file) as source:
-                yield source
-
-    @contextmanager
-    def writing(self, name: str) -> Iterator[Any]:
-        """A file for `write_all`, which is there under this name only if the block succeeds."""
-        if self._is_local:
-            refuse_to_replace_keys(self._path_of(name))
-            with files.replacing(self._path_of(name)) as file:
-                yield file
-            return
-        # A remote file may be visible before it is whole. That matters only for the index, which names the rest.
-        draft = new_name("index") if name == INDEX else name
-        try:
-            with self._fs.open(self._path_of(draft), "wb") as file:
-                yield file
-        except BaseException:
-            self.remove(draft)
+            written = self._draft.start(_COMPARED_BYTES)
+            self.check()
+            for stem in self._earlier_saves:
+                (self._directory / f"{stem}.claim").remove()
+                (self._directory / f"{stem}.age").remove()
+            self._draft.move(index)
+            if index.start(_COMPARED_BYTES) != written:
+                raise OSError(f"{index} is not the file that was just written there. Nothing was removed.")
+        except OSError:
+            self.check()  # which names the likelier cause
             raise
-        if draft != name:
-            self._fs.mv(self._path_of(draft), self._path_of(name))
+        for name in self._earlier_parts.difference(shards):
+            (self._directory / name).remove()
 
-    def remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self._fs.rm_file(self._path_of(name))
+    def release(self) -> None:
+        with suppress(OSError):  # the next save removes them, and an error here must not hide another
+            self._draft.remove()
+            self._claim.remove()
 
-    def _path_of(self, name: str) -> str:
-        return f"{self._path.rstrip('/')}/{name}"
+    def _overtaken(self) -> FileNotFoundError:
+        return FileNotFoundError(
+            f"a later save to {self._directory} has overtaken this one: one save must end before the next starts."
+        )

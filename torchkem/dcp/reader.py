@@ -22,18 +22,21 @@ from torch.distributed.checkpoint.storage import StorageReader
 from torch.futures import Future
 
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.host import CPU
 from torchkem.age.keys import Identity, one_or_several
+from torchkem.checkpoint.index import Entry
 from torchkem.checkpoint.loading import read_state
 from torchkem.dcp import index
-from torchkem.dcp.directory import INDEX, Directory, Location
+from torchkem.dcp.directory import INDEX, directory_at, parts_in
 from torchkem.dcp.index import Block, Index, Sharded
 from torchkem.dcp.shards import ShardFile, open_shard
 from torchkem.dcp.values import ValueSetter
 from torchkem.eager import outside_graphs
 from torchkem.errors import CorruptFileError
+from torchkem.memory import CPU
+from torchkem.storage import Location, Options, Place
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_SMALL_BYTES, _RUN_BYTES = 4 << 20, 28 << 20
 
 
 class Reader(StorageReader):
@@ -42,13 +45,15 @@ class Reader(StorageReader):
     It opens the index at once, so it raises WrongKeyError itself, and FileNotFoundError if there is no checkpoint.
     """
 
-    def __init__(self, directory: Location, identities: Identity | Iterable[Identity]) -> None:
-        self._identities = one_or_several(identities, Identity)
+    def __init__(
+        self, directory: Location, identities: Identity | Iterable[Identity], *, storage_options: Options = None
+    ) -> None:
+        self._identities, self._options = one_or_several(identities, Identity), storage_options
         self.reset(directory)
 
     @property
     def checkpoint_id(self) -> str:
-        return self._directory.location
+        return self._location
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Location) -> bool:
@@ -58,8 +63,9 @@ class Reader(StorageReader):
     def reset(self, checkpoint_id: Location | None = None) -> None:
         if checkpoint_id is not None:
             # Not in read_metadata, whose errors torch swallows.
-            directory = Directory(checkpoint_id)
+            directory = directory_at(checkpoint_id, self._options)
             self._directory, self._index = directory, _read_index(directory, self._identities)
+            self._location = os.fsdecode(checkpoint_id)
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         return Metadata(
@@ -112,20 +118,20 @@ class Reader(StorageReader):
             yield item, by_offsets[name][str(tuple(item.storage_index.offset or ()))]
 
 
-def _read_index(directory: Directory, identities: list[Identity]) -> Index:
-    if directory.size(INDEX) is None:
-        if directory.parts():
-            raise CorruptFileError(f"{directory.location} has shards but no {INDEX}: its save or copy did not finish.")
-        is_plain = directory.size(".metadata") is not None
+def _read_index(directory: Place, identities: list[Identity]) -> Index:
+    if (directory / INDEX).size() is None:
+        if parts_in(directory):
+            raise CorruptFileError(f"{directory} has shards but no {INDEX}: its save or copy did not finish.")
+        is_plain = (directory / ".metadata").size() is not None
         hint = ". It has an unencrypted one, for FileSystemReader" if is_plain else ""
-        raise FileNotFoundError(errno.ENOENT, f"this directory has no encrypted checkpoint{hint}", directory.location)
+        raise FileNotFoundError(errno.ENOENT, f"this directory has no encrypted checkpoint{hint}", str(directory))
 
-    with directory.reading(INDEX) as source:
+    with (directory / INDEX).reading(cached=False) as source:
         decryptor = Decryptor(source, identities, CPU)
         if decryptor.size is None or decryptor.size > index.MAX_BYTES:
             raise CorruptFileError(f"the checkpoint's index is over the limit of {index.MAX_BYTES >> 30} GiB.")
         found = index.decode(read_state(decryptor), decryptor.size)
-    if index.claims_too_much(found, (directory.size(shard.name) for shard in found.shards)):
+    if index.claims_too_much(found, ((directory / shard.name).size() for shard in found.shards)):
         raise CorruptFileError("the index claims far more bytes than the shards hold. Some are missing or cut short.")
     return found
 
@@ -145,11 +151,26 @@ def _planner_data(found: Index) -> dict[Any, Any] | None:
     return found.planner_data | {name: (name,) for name in unsafe if int in map(type, found.planner_data.get(name, ()))}
 
 
+def _runs(entries: Iterable[Entry]) -> dict[int, int]:
+    """Where each run of small neighbours begins and ends. One by one, they would each wait for a remote file."""
+    runs: dict[int, int] = {}
+    begin = -1
+    for entry in (entry for entry in entries if entry.end - entry.begin < _SMALL_BYTES):
+        if runs.get(begin) != entry.begin or entry.end - begin > _RUN_BYTES:
+            begin = entry.begin
+        runs[begin] = entry.end
+    return runs
+
+
 def _fill_tensors(planner: LoadPlanner, blocks: list[tuple[ReadItem, Block]], file: ShardFile) -> None:
     reads = [(file.entry(item.storage_index.fqn, block), item) for item, block in blocks]
-    for entry, item in sorted(reads, key=lambda read: read[0].begin):  # remote files are read ahead
+    reads.sort(key=lambda read: read[0].begin)
+    runs = _runs(entry for entry, item in reads if tuple(entry.shape) == tuple(item.lengths))
+    for entry, item in reads:
         target = planner.resolve_tensor(item).detach()
         if target.shape != item.lengths:
             raise ValueError(f"the planner gave a tensor of {list(target.shape)} to take {list(item.lengths)}.")
+        if entry.begin in runs:
+            file.on(target.device).prefetch(entry.begin, runs[entry.begin])
         file.read(entry, item.storage_offsets, target)
         planner.commit_tensor(item, target)

@@ -10,18 +10,16 @@ import torch
 from torch import Tensor
 
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.host import CPU
 from torchkem.age.keys import Identity
-from torchkem.age.sources import Source
 from torchkem.checkpoint import tree
 from torchkem.checkpoint.index import Entry
 from torchkem.checkpoint.loading import read_index, resolve
 from torchkem.checkpoint.plaintext import is_dense
 from torchkem.checkpoint.random_access import read_view
-from torchkem.dcp.directory import Directory
 from torchkem.dcp.index import Block, Shard
 from torchkem.errors import CorruptFileError, WrongKeyError, quoted
-from torchkem.memory import destination
+from torchkem.memory import CPU, destination
+from torchkem.storage import Place, Source
 
 _FOREIGN = "the file is not the one that the index binds. It was swapped, or comes from another save."
 
@@ -31,12 +29,12 @@ def block_key(name: str, offsets: Sequence[int]) -> tuple[Any, ...]:
 
 
 @contextmanager
-def open_shard(directory: Directory, shard: Shard, identities: Sequence[Identity]) -> Iterator["ShardFile"]:
+def open_shard(directory: Place, shard: Shard, identities: Sequence[Identity]) -> Iterator["ShardFile"]:
     """A CorruptFileError, from the block too, names the shard."""
     try:
-        if directory.size(shard.name) is None:
+        if (directory / shard.name).size() is None:
             raise CorruptFileError("the file is missing, or a later save has replaced this checkpoint.")
-        with directory.reading(shard.name) as source:
+        with (directory / shard.name).reading() as source:
             yield ShardFile(source, shard.fingerprint, identities)
     except CorruptFileError as error:
         raise CorruptFileError(f"shard {shard.name}: {error}") from None
@@ -50,27 +48,33 @@ class ShardFile:
             raise CorruptFileError(_FOREIGN) from None
         if not hmac.compare_digest(decryptor.fingerprint, fingerprint):
             raise CorruptFileError(_FOREIGN)
-        self._on = functools.cache(lambda device: decryptor.on(resolve(device)))
+        self.on = functools.cache(lambda device: decryptor.on(resolve(device)))
+        self._read: dict[Any, Any] | None = None
 
-    @functools.cached_property
+    @property
     def _contents(self) -> dict[Any, Any]:
+        if self._read is None:  # no cached_property, whose lock a forked child could find taken
+            self._read = self._read_contents()
+        return self._read
+
+    def _read_contents(self) -> dict[Any, Any]:
         """With an Entry in place of each block. Tensors inside other items are few, and are read at once."""
         found = read_index(self._decryptor)
 
         @functools.cache
-        def whole(name: str) -> Tensor:
+        def value(kind: str, name: str) -> object:
             entry = found.entries[name]
             tensor = destination(entry.shape, entry.dtype, CPU)
             self.read(entry, [0] * tensor.dim(), tensor)
-            return tensor
+            return tree.value_of(kind, tensor)
 
         def leaf(kind: str, name: str, path: tree.Path) -> object:
-            if len(path) == 1 and type(path[0]) is tuple:
+            if kind == "tensor" and len(path) == 1 and type(path[0]) is tuple:
                 return found.entries[name]
-            return whole(name) if kind == "tensor" else whole(name).numpy()
+            return value(kind, name)
 
-        contents = tree.walk(found.metadata.get(tree.KEY, ""), leaf)
-        if not isinstance(contents, dict):
+        contents = tree.walk(found.metadata, leaf)
+        if tree.KEY not in found.metadata or not isinstance(contents, dict):
             raise CorruptFileError("the file decrypts, but is not a shard.")
         return contents
 
@@ -90,7 +94,7 @@ class ShardFile:
         view = torch.empty(entry.shape, dtype=entry.dtype, device="meta")
         for dimension, (offset, size) in enumerate(zip(offsets, target.shape, strict=True)):
             view = view.narrow(dimension, offset, size)
-        decryptor = self._on(target.device)
+        decryptor = self.on(target.device)
         in_place = type(target) is Tensor and target.dtype == entry.dtype and is_dense(target)
         out = target if in_place else destination(target.shape, entry.dtype, decryptor.device)
         try:

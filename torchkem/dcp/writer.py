@@ -2,12 +2,15 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex, StorageMeta, TensorStorageMetadata
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem, WriteItemType
+from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 from torch.futures import Future
 
@@ -17,14 +20,24 @@ from torchkem.age.stanzas import placeholders
 from torchkem.checkpoint import saving
 from torchkem.checkpoint.plaintext import Plaintext
 from torchkem.dcp import index
-from torchkem.dcp.directory import INDEX, Directory, Location, new_name
+from torchkem.dcp.directory import Claim, directory_at, new_name
 from torchkem.dcp.index import Block, Index, Shape, Shard, Sharded
 from torchkem.dcp.shards import block_key
+from torchkem.dcp.staging import staged_copy
 from torchkem.dcp.values import get_value
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import quoted
+from torchkem.storage import Location, Options, Place, transfer
 
-_FINISHING = threading.Lock()  # for calls of async_save that overlap
+
+@dataclass
+class _Save:
+    """One call's state. Calls of async_save may overlap, each on a thread of its own."""
+
+    directory: Place
+    rank: int
+    called: int
+    claim: Claim | None = None  # on the coordinator
 
 
 class _Written(NamedTuple):
@@ -36,23 +49,37 @@ class _Written(NamedTuple):
     values: list[str]
 
 
-class Writer(StorageWriter):
+class Writer(StorageWriter, AsyncStager):
     """The `storage_writer` of dcp.save and dcp.async_save. Each rank encrypts its own shard, to public keys.
 
     `directory` is a path or an fsspec URL that all ranks share. A checkpoint that is already there stays whole until
-    the new one is.
+    the new one is. `staging` is where async_save's ciphertext waits, as for torchkem.async_save.
     """
 
-    def __init__(self, directory: Location, recipients: Recipient | Iterable[Recipient]) -> None:
-        self._directory = Directory(directory)
+    _synchronize_after_execute = False
+
+    def __init__(
+        self,
+        directory: Location,
+        recipients: Recipient | Iterable[Recipient],
+        *,
+        staging: saving.Staging = "host",
+        storage_options: Options = None,
+    ) -> None:
+        self._options, self._staging = storage_options, saving.checked_staging(staging)
+        self.reset(directory)
         self._recipients = one_or_several(recipients, Recipient)
         placeholders(self._recipients)  # refuses those that cannot share a file
-        self._rank = 0
-        self._stale: set[str] = set()
+        self._saves: dict[int, _Save] = {}  # by thread
+        self._last = _Save(self._directory, 0, 0)
+        self._staged: tuple[int, int] | None = None  # by which thread, and when
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_saves": {}, "_staged": None}
 
     @property
     def checkpoint_id(self) -> str:
-        return self._directory.location
+        return self._location
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Location) -> bool:
@@ -60,26 +87,49 @@ class Writer(StorageWriter):
 
     def reset(self, checkpoint_id: Location | None = None) -> None:
         if checkpoint_id is not None:
-            self._directory = Directory(checkpoint_id)
+            self._directory, self._location = directory_at(checkpoint_id, self._options), os.fsdecode(checkpoint_id)
 
     def storage_meta(self) -> StorageMeta:
         return StorageMeta(checkpoint_id=self.checkpoint_id)
 
+    @outside_graphs
+    def stage(self, state_dict: Any) -> Any:
+        refuse_recording("dcp.Writer")
+        staged, self._staged = staged_copy(state_dict, self._staging), (threading.get_ident(), time.monotonic_ns())
+        return staged
+
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             raise ValueError("torchkem.dcp.Writer needs use_collectives=True, since one index binds all ranks' shards.")
-        self._rank = kwargs.get("rank", 0)
+        thread, called = threading.get_ident(), time.monotonic_ns()
+        if self._staged and self._staged[0] != thread:
+            (_, called), self._staged = self._staged, None
+        self._saves[thread] = self._last = _Save(self._directory, kwargs.get("rank", 0), called)
+
+    @property
+    def _save(self) -> _Save:
+        return self._saves.get(threading.get_ident(), self._last)  # some frameworks plan and write on two threads
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
-        self._directory.make()
+        self._save.directory.make_directory()
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
-        self._stale = self._directory.parts()  # now, so that it has no file of a save that starts later
+        self._save.claim = Claim(self._save.directory, self._save.called)
         return plans
 
     @outside_graphs
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
+        done: Future[list[WriteResult]] = Future()
+        try:
+            done.set_result([self._write_shard(plan, planner)])
+        except BaseException:
+            if claim := self._save.claim:
+                claim.release()
+            raise
+        return done
+
+    def _write_shard(self, plan: SavePlan, planner: SavePlanner) -> WriteResult:
         refuse_recording("dcp.Writer")
         state: dict[Any, object] = {}
         blocks, values = [], []
@@ -95,16 +145,21 @@ class Writer(StorageWriter):
                 blocks.append((name, offsets, tuple(tensor.shape)))
 
         # The name is not part of the plan, which a planner may cache and use for the next save too.
-        plaintext, name = Plaintext(state, None), new_name(f"rank{self._rank}")
-        shard = Shard(name, self._write(plaintext, name))
+        plaintext, name = Plaintext(state, None), new_name(f"rank{self._save.rank}")
+        shard = Shard(name, self._write(plaintext, self._save.directory / name))
         written = _Written(shard, frozenset(one._public_key for one in self._recipients), blocks, values)
-        done: Future[list[WriteResult]] = Future()
-        done.set_result([WriteResult(MetadataIndex(name), plaintext.size, written)])
-        return done
+        return WriteResult(MetadataIndex(name), plaintext.size, written)
 
     @outside_graphs
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
-        ranks: list[_Written] = [result.storage_data for (result,) in results]
+        save = self._saves.pop(threading.get_ident(), self._last)
+        claim = save.claim or Claim(save.directory, time.monotonic_ns())
+        try:
+            self._land(save.directory, claim, metadata, [result.storage_data for (result,) in results])
+        finally:
+            claim.release()
+
+    def _land(self, directory: Place, claim: Claim, metadata: Metadata, ranks: list[_Written]) -> None:
         if len({rank.recipients for rank in ranks}) > 1:
             raise ValueError("the ranks' Writers have different recipients. Make one key, and give it to all of them.")
         found = _index_of(metadata, ranks)
@@ -116,24 +171,21 @@ class Writer(StorageWriter):
         if plaintext.size > index.MAX_BYTES:
             raise ValueError(f"the checkpoint's index would be over the limit of {index.MAX_BYTES >> 30} GiB.")
 
-        with _FINISHING:
-            sizes = [self._directory.size(shard.name) for shard in found.shards]
-            if None in sizes:
-                raise FileNotFoundError(
-                    f"the shard of rank {sizes.index(None)} is not in {self.checkpoint_id}. "
-                    "All ranks must share the directory, and one save must end before the next one there starts."
-                )
-            if index.claims_too_much(found, sizes):
-                raise ValueError(f"the tensors are tied over the limit of {index.MAX_EXPANSION} times on average.")
-            self._write(plaintext, INDEX)
-            for name in self._stale - {shard.name for shard in found.shards}:
-                self._directory.remove(name)
+        sizes = [(directory / shard.name).size() for shard in found.shards]
+        if None in sizes:
+            claim.check()
+            raise FileNotFoundError(
+                f"the shard of rank {sizes.index(None)} is not in {directory}. All ranks must share the directory."
+            )
+        if index.claims_too_much(found, sizes):
+            raise ValueError(f"the tensors are tied over the limit of {index.MAX_EXPANSION} times on average.")
+        claim.land(lambda draft: self._write(plaintext, draft), [shard.name for shard in found.shards])
 
-    def _write(self, plaintext: Plaintext, name: str) -> bytes:
+    def _write(self, plaintext: Plaintext, file: Place) -> bytes:
         """Returns the file's fingerprint."""
         encryptor = Encryptor(self._recipients)
-        with self._directory.writing(name) as output:
-            saving.write(plaintext, encryptor, output)
+        with transfer.aside(plaintext.device):
+            saving.write(plaintext, encryptor, file)
         return encryptor.fingerprint()
 
 

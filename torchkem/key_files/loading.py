@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from pyasn1_modules import rfc5280, rfc5915, rfc5958, rfc8017
 from torch import Tensor
 
-from torchkem import files, kem
+from torchkem import kem, storage
 from torchkem.age.host import to_bytes, to_tensor
 from torchkem.age.key_text import X_WING
 from torchkem.batch.checks import describe
 from torchkem.errors import InvalidKeyError
 from torchkem.kem import KEM
 from torchkem.key_files import der, passphrase, pem
+from torchkem.storage.place import not_a_path, path_of
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -46,8 +47,10 @@ class Key(NamedTuple):
         return f"Key(kem={self.kem.name!r}, public_key={describe(self.public_key)}, secret_key={secret})"
 
 
-def load_key(path: files.File, password: str | bytes | None = None) -> Key:
-    """The ML-KEM or X-Wing key in a PEM or DER file, given as a path or a binary file. `secret_key` is None if public.
+def load_key(
+    path: storage.File, password: str | bytes | None = None, *, storage_options: storage.Options = None
+) -> Key:
+    """The ML-KEM or X-Wing key in a PEM or DER file, at a path or a URL, or open. `secret_key` is None if public.
 
     Raises InvalidKeyError, with the reason, for any other file, a key that fails a check, or a wrong passphrase.
     """
@@ -56,22 +59,22 @@ def load_key(path: files.File, password: str | bytes | None = None) -> Key:
     advice = "Pass io.BytesIO(text.encode())."
     # Beyond what `path_of` knows: a public key, a certificate, or an age key whose start is damaged.
     if isinstance(path, str) and re.search(r"(?i)-----BEGIN |AGE-(SECRET-KEY|PLUGIN)-\S{50}", path):
-        raise files.not_a_path(advice)
-    place = f"{files.path_of(path, advice)}: " if isinstance(path, str | os.PathLike) else ""
+        raise not_a_path(advice)
+    file = storage.locate(path_of(path, advice) if isinstance(path, str | os.PathLike) else path, storage_options)
+    place = f"{file}: " if isinstance(file, storage.Place) else ""
     secret = password.encode(errors="surrogateescape") if isinstance(password, str) else password
     try:
-        return _parse(_read(path), None if secret is None else bytes(secret))
+        return _parse(_read(file), None if secret is None else bytes(secret))
     except InvalidKeyError as error:
         raise InvalidKeyError(f"{place}{error}") from None
 
 
-def _read(file: files.File) -> bytes:
-    buffer = memoryview(bytearray(MAX_FILE_BYTES + 1))
-    with open(file, "rb") if isinstance(file, str | os.PathLike) else files.binary(file, "read") as stream:
-        size = files.read_into(stream, buffer)
-    if size > MAX_FILE_BYTES:
+def _read(file: storage.File | storage.Place) -> bytes:
+    with storage.open_source(file) as source:
+        data = source.read_bytes(0, MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
         raise InvalidKeyError(f"this is not a key file: it is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
-    return bytes(buffer[:size])
+    return data
 
 
 def _parse(file: bytes, password: bytes | None) -> Key:

@@ -1,14 +1,15 @@
-"""Ciphertext between host and GPU. Copies go through pinned memory on a stream of their own, so that they overlap
+"""Bytes between host and GPU. Copies go through pinned memory on a stream of their own, so that they overlap
 with the kernels on the caller's stream, and with file I/O."""
 
 import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
-from torchkem.age.host import CPU
+from torchkem.memory import CPU
 
 _IN_FLIGHT = 3  # windows; this bounds the memory on both sides
 
@@ -16,6 +17,17 @@ _IN_FLIGHT = 3  # windows; this bounds the memory on both sides
 @functools.cache
 def _copy_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
+
+
+@contextmanager
+def aside(device: torch.device) -> Iterator[None]:
+    """Runs a block after the work that is queued now, but not behind what other threads queue later."""
+    if device.type != "cuda":
+        yield
+        return
+    (stream := _copy_stream(device)).wait_stream(torch.cuda.current_stream(device))
+    with torch.cuda.stream(stream):
+        yield
 
 
 def host_buffer(size: int, device: torch.device) -> Tensor:
@@ -56,8 +68,8 @@ class Uploader:
         self._reached: deque[torch.cuda.Event] = deque()
 
     def __call__(self, window: Tensor) -> Tensor:
-        if window.device == self._device:
-            return window
+        if window.device == self._device or self._device == CPU:
+            return window.to(self._device)
         current, stream = torch.cuda.current_stream(self._device), _copy_stream(self._device)
         self._reached.append(current.record_event())
         if len(self._reached) > _IN_FLIGHT:
