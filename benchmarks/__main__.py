@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 import torchkem
-from benchmarks import batches, checkpoints, distributed, growth, kems, matrices, products, published, records
+from benchmarks import batches, checkpoints, distributed, growth, kems, matrices, products, published, records, storage
 from benchmarks.measure import Result, processor_name
 from torchkem.info import describe
 
@@ -29,6 +29,8 @@ SUITES = {
     "records-cpu": records.on_one_core,
     "checkpoints-gpu": checkpoints.on_gpu,
     "checkpoints-cpu": checkpoints.on_two_cores,
+    "storage": storage.in_memory,
+    "disk": storage.on_disk,
     "distributed": distributed.on_two_ranks,
     "growth": growth.with_size,
     "stages": kems.stages,

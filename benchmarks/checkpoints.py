@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from torch import Tensor
 
 import torchkem
 from benchmarks import targets
-from benchmarks.measure import Result, seconds
+from benchmarks.measure import REPEATS, Result, seconds
 
 STORAGE = "/dev/shm"
 MIB = 1 << 20
@@ -68,27 +69,17 @@ def extra_host_mib(call: Callable[[], object]) -> float:
     return peak_mib() - before
 
 
-def memory(size: int, device: str) -> list[Result]:
+def memory(size: int) -> Result:
     """Runs in a new process, so that nothing is cached from earlier calls."""
-    identity, state, results = torchkem.Identity.generate(), weights(8, size // 8, device), []
-    limit = targets.GPU_EXTRA_MIB if device == "cuda" else targets.CPU_EXTRA_MIB
+    identity, state = torchkem.Identity.generate(), weights(8, size // 8, "cpu")
     with tempfile.NamedTemporaryFile(dir=STORAGE) as file:
-        calls = {"save": lambda: torchkem.save(state, file.name, identity.recipient)}
-        if device == "cuda":
-            calls["load"] = lambda: state.update(more=torchkem.load(file.name, identity, device=device))
-        for name, call in calls.items():
-            case = f"{name} {size / 1e9:.1f} GB, extra memory (lower is better)"
-            results.append(Result(f"{case}, host", extra_host_mib(call), "MiB", limit))
-            if device == "cuda":
-                extra = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-                results.append(Result(f"{case}, GPU", extra / MIB, "MiB", limit))
-                torch.cuda.reset_peak_memory_stats()
-    return results
+        extra = extra_host_mib(lambda: torchkem.save(state, file.name, identity.recipient))
+    return Result(f"save {size / 1e9:.1f} GB, extra memory (lower is better)", extra, "MiB", targets.CPU_EXTRA_MIB)
 
 
-def in_new_process(size: int, device: str) -> list[Result]:
+def in_new_process(size: int) -> Result:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(memory, size, device).result()
+        return pool.submit(memory, size).result()
 
 
 def on_gpu(names: list[str]) -> Iterator[Result]:
@@ -102,13 +93,7 @@ def on_gpu(names: list[str]) -> Iterator[Result]:
             ("unseal", partial(torchkem.unseal, blob, identity)),
         ]:
             yield Result(f"{name} 4 GiB in {count} tensors", size / seconds(call, "cuda"), "GB/s", targets.SEAL_RATE)
-
-    size = 1024 * MIB / 1e9
-    for call, ours, theirs in beside_safetensors(weights(64, 16 * MIB, "cuda"), "cuda"):
-        target = targets.GPU_FILE_SHARE * size / theirs
-        yield Result(f"{call} 1 GiB in 64 tensors", size / ours, "GB/s", target, f"safetensors {size / theirs:.3g}")
     yield from small_tensors("cuda")
-    yield from in_new_process(2048 * MIB, "cuda")
 
 
 def beside_age(state: dict[str, Tensor]) -> Iterator[Result]:
@@ -148,13 +133,26 @@ def bare_cipher() -> Result:
     )
 
 
+def load_beside_cipher(state: dict[str, Tensor]) -> Result:
+    """They take turns, so that any other load on the machine falls on both."""
+    identity, size = torchkem.Identity.generate(), sum(tensor.nbytes for tensor in state.values()) / 1e9
+    with tempfile.NamedTemporaryFile(dir=STORAGE) as file:
+        torchkem.save(state, file.name, identity.recipient)
+        load = partial(torchkem.load, file.name, identity)
+        shares = [size / seconds(load, "cpu") / bare_cipher().value for _ in range(REPEATS)]
+    return Result(
+        "load 512 MiB, as a share of the cipher's rate", statistics.median(shares), "", targets.CPU_LOAD_SHARE
+    )
+
+
 def on_two_cores(names: list[str]) -> Iterator[Result]:
     """Checkpoints of CPU tensors, with two threads. The peers run here too."""
     threads = torch.get_num_threads()
     torch.set_num_threads(min(2, len(os.sched_getaffinity(0))))
     yield bare_cipher()
+    yield load_beside_cipher(weights(32, 16 * MIB, "cpu"))
     yield from beside_age(weights(32, 16 * MIB, "cpu"))
     yield from small_tensors("cpu")
     torch.set_num_threads(threads)
     for size in (400_000_000, 4_000_000_000):
-        yield from in_new_process(size, "cpu")
+        yield in_new_process(size)

@@ -87,11 +87,17 @@ HPKE_CPU_GAIN = 2
 
 # Checkpoints.
 SEAL_RATE = 800  # GB/s
-GPU_FILE_SHARE = 0.8  # of unencrypted safetensors' rate
 AGE_GAIN = 2  # over safetensors and the age command
 SMALL_TENSOR_COST = 3  # times unencrypted safetensors' time
 DISTRIBUTED_SHARE = 0.5  # of the rate of torch's unencrypted FileSystemWriter and FileSystemReader
-CPU_EXTRA_MIB, GPU_EXTRA_MIB = 64, 512
+CPU_LOAD_SHARE = 0.45  # of the cipher's own rate
+CPU_EXTRA_MIB = 64
+
+# A model's weights on a GPU. `load` must match the fastest plain loader.
+BY_NAME_SHARE = 0.7  # of that loader's rate
+SAVE_SHARE = 0.9  # of the rate of plain writes to one file
+PAUSE_MS, DCP_PAUSE_MS = {"host": 160, "device": 20}, 60  # the second is added to the first
+EXTRA_MIB = 1024
 
 
 def batch_of(name: str, device: str = "cuda") -> int:

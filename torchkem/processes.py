@@ -1,4 +1,4 @@
-"""What keeps working in a forked child, and after the main thread has ended."""
+"""Threads and values that keep working in a forked child, and after the main thread has ended."""
 
 import ctypes
 import os
@@ -13,7 +13,8 @@ import torch
 
 Value = TypeVar("Value")
 
-_OMP_PAUSE_SOFT = 1
+_OPENMP, _PAUSE_SOFT = ctypes.CDLL(torch._C.__file__), 1  # the one that torch links to
+_MOST_THREADS = 16  # that run Python in turn
 
 
 class PerProcess(Generic[Value]):
@@ -30,14 +31,14 @@ class PerProcess(Generic[Value]):
 
 
 class Workers:
-    """Threads that run tasks in order. A ThreadPoolExecutor would refuse them once the main thread has ended."""
+    """Threads that take tasks in order, and run ops alone. A ThreadPoolExecutor stops when the main thread ends."""
 
     def __init__(self, count: int) -> None:
         self._tasks: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
         self.count = 0
         with suppress(RuntimeError):  # an interpreter that is ending may start none, and then callers do the work
             while self.count < count:
-                threading.Thread(target=self._serve, name="torchkem-reader", daemon=True).start()
+                threading.Thread(target=self._serve, name="torchkem-worker", daemon=True).start()
                 self.count += 1
 
     def start(self, task: Callable[[], Value]) -> Future[Value]:
@@ -45,15 +46,17 @@ class Workers:
         if self.count:
             self._tasks.put((future, task))
         else:
-            run(future, task)
+            _run(future, task)
         return future
 
     def _serve(self) -> None:
+        torch.get_num_threads()  # whose first call on a thread sets the count that is replaced here
+        _OPENMP.omp_set_num_threads(1)
         while True:
-            run(*self._tasks.get())
+            _run(*self._tasks.get())
 
 
-def run(future: Future[Value], task: Callable[[], Value]) -> None:
+def _run(future: Future[Value], task: Callable[[], Value]) -> None:
     """Gives the future the task's result or error, unless it is cancelled."""
     if future.set_running_or_notify_cancel():
         try:
@@ -62,10 +65,14 @@ def run(future: Future[Value], task: Callable[[], Value]) -> None:
             future.set_exception(error)
 
 
-def _release_openmp_threads() -> None:
-    """A child would wait for ever for the threads that our ops, or torch's, left idle. Both sides start new ones."""
-    with suppress(AttributeError):  # a torch without OpenMP
-        ctypes.CDLL(torch._C.__file__).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+_BY_COUNT: PerProcess[dict[int, Workers]] = PerProcess(dict)
 
 
-os.register_at_fork(before=_release_openmp_threads)
+def in_place_of_torch() -> Workers:
+    """As many workers as torch has threads."""
+    count = min(torch.get_num_threads(), _MOST_THREADS)
+    return _BY_COUNT().get(count) or _BY_COUNT().setdefault(count, Workers(count))
+
+
+# A child would wait for ever for the threads that our ops, or torch's, left idle. After this, both start new ones.
+os.register_at_fork(before=lambda: _OPENMP.omp_pause_resource_all(_PAUSE_SOFT))

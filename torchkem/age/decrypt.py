@@ -3,7 +3,8 @@
 import copy
 import hmac
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import torch
@@ -93,28 +94,37 @@ class Decryptor:
         first, upload = begin // CHUNK_BYTES, Uploader(self.device)
         step = None if self._source.device == self.device else window_bytes(self.device)
         windows, ahead = itertools.tee(ranges(first * CHUNK_BYTES, end if begin < end else 0, step))
+        lock = threading.Lock()
+
+        def in_turn(low: int, high: int) -> tuple[Sequence[Tensor], int]:
+            with lock:
+                return destination(low, high)
+
+        def open_window(span: Span, sealed: Tensor) -> Tensor:
+            return self._open(span, upload(sealed), in_turn)
+
         results: list[Tensor] = []  # of the chunks from `first` on
-        with closing(self._source.read_each(itertools.starmap(self._span, ahead), self.device)) as arriving:
-            for (low, high), sealed in zip(windows, arriving, strict=True):
+        with closing(self._source.map(open_window, itertools.starmap(self._span, ahead), self.device)) as opened:
+            for low, high in windows:
                 if len(results) == _UNCHECKED_WINDOWS:
                     self._verify(results, first)
                     first, results = low // CHUNK_BYTES, []
-                results.append(self._open(low, high, upload(sealed), destination))
+                results.append(next(opened))
                 advance(high - max(begin, low))
                 self._expect(end)
         yield
         if results:
             self._verify(results, first)
 
-    def prefetch(self, begin: int, end: int) -> None:
-        """Starts to fetch the chunks that hold these bytes, for the reads that come next."""
-        self._source.prefetch(*self._span(begin, end), self.device)
+    def prefetch(self, wanted: Iterable[tuple[int, int]]) -> None:
+        """Starts to fetch the chunks of these ranges. The next reads should each lie within one."""
+        self._source.prefetch(itertools.starmap(self._span, wanted), self.device)
 
     def read_ahead(self, begin: int) -> None:
         """For a reader that takes one window after another, from this byte on."""
         if begin not in self._ahead:
             self._ahead = range(begin, begin + _WINDOWS_AHEAD * window_bytes(self.device))
-            self.prefetch(begin, self._ahead.stop)
+            self.prefetch([(begin, self._ahead.stop)])
 
     def window(self, chunk: int, count: int) -> Tensor:
         """The plaintext of up to `count` chunks, verified. It sets `size` if they are the last."""
@@ -138,16 +148,16 @@ class Decryptor:
         return self._start + first * SEALED_CHUNK_BYTES, (stop - first) * SEALED_CHUNK_BYTES
 
     def _read_chunks(self, chunk: int, count: int, destination: Destination) -> Tensor:
-        begin, end = chunk * CHUNK_BYTES, (chunk + count) * CHUNK_BYTES
-        sealed = self._source.read(*self._span(begin, end), self.device)
-        return self._open(begin, end, Uploader(self.device)(sealed), destination)
+        span = self._span(chunk * CHUNK_BYTES, (chunk + count) * CHUNK_BYTES)
+        return self._open(span, Uploader(self.device)(self._source.read(*span, self.device)), destination)
 
-    def _open(self, begin: int, end: int, sealed: Tensor, destination: Destination) -> Tensor:
-        """Whether each chunk is authentic. `sealed` is what the source has of the span of begin ... end-1."""
-        (offset, size), chunk = self._span(begin, end), begin // CHUNK_BYTES
+    def _open(self, span: Span, sealed: Tensor, destination: Destination) -> Tensor:
+        """Whether each chunk is authentic. `sealed` is what the source has of the span."""
+        offset, size = span
+        chunk = (offset - self._start) // SEALED_CHUNK_BYTES
         ends = len(sealed) < size or not self._source.has_at_least(offset + size + 1)
         count = -(-len(sealed) // SEALED_CHUNK_BYTES)
-        end = begin + len(sealed) - count * TAG_BYTES
+        begin, end = chunk * CHUNK_BYTES, chunk * CHUNK_BYTES + len(sealed) - count * TAG_BYTES
         if ends:
             # Only an empty stream may end in an empty chunk.
             last_bytes = end - (chunk + count - 1) * CHUNK_BYTES

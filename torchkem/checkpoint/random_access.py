@@ -1,6 +1,5 @@
 """`safe_open`: single tensors and slices, at the cost of only the chunks that hold them."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
@@ -10,18 +9,17 @@ from torch import Tensor
 
 from torchkem import storage
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.encrypt import window_bytes
 from torchkem.age.keys import Identity, one_or_several
 from torchkem.checkpoint import tree
 from torchkem.checkpoint.index import Entry
 from torchkem.checkpoint.loading import Device, read_index, resolve
+from torchkem.checkpoint.lookahead import Lookahead, in_file_order
 from torchkem.eager import outside_graphs
 from torchkem.errors import quoted
 from torchkem.memory import CPU, destination
 from torchkem.ops.ciphers import CHUNK_BYTES
 
 _SPAN_BYTES = 16 << 20  # the most that a strided slice decrypts beside its result
-_PREFETCHED_WINDOWS = 4
 _FRAMEWORKS = {"pt": False, "torch": False, "pytorch": False, "np": True, "numpy": True}  # whether each takes arrays
 
 
@@ -64,8 +62,7 @@ class safe_open:
             self._names = tree.stored_names(self._index.metadata, self._index.entries)
             self._resources = stack.pop_all()
         self._place, self._keys, self._arrays = file.pinned() if isinstance(file, storage.Place) else None, keys, arrays
-        self._orders: list[dict[str, str]] = []  # each name's successor, in the orders that callers go through them
-        self._last = ""
+        self._lookahead = Lookahead({name: self._entry(name) for name in self._names})
 
     def keys(self) -> list[str]:
         """Every tensor's name, sorted. Tied tensors are listed under each of theirs."""
@@ -73,7 +70,7 @@ class safe_open:
 
     def offset_keys(self) -> list[str]:
         """The same, in the order of their bytes."""
-        return sorted(self._names, key=lambda name: (self._entry(name).begin, self._entry(name).end))
+        return in_file_order({name: self._entry(name) for name in self._names})
 
     def metadata(self) -> dict[str, str] | None:
         """What `save` was given as metadata."""
@@ -121,22 +118,6 @@ class safe_open:
     def _entry(self, name: str) -> Entry:
         return self._index.entries[self._names[name]]
 
-    def _read_whole(self, name: str, out: Tensor) -> None:
-        decryptor, entry = self._opened(), self._entry(name)
-        last, self._last = self._last, name
-        with decryptor.reading(lambda *_: ([out], entry.begin), entry.begin, entry.end):
-            # A GPU must finish each tensor before it is returned. Meanwhile a caller who goes in order gets a start.
-            if last and decryptor.device != CPU and (following := self._after(last, name)):
-                most = following.begin + _PREFETCHED_WINDOWS * window_bytes(decryptor.device)
-                decryptor.prefetch(following.begin, min(following.end, most))
-
-    def _after(self, last: str, name: str) -> Entry | None:
-        self._orders = self._orders or [dict(itertools.pairwise(names)) for names in (self.keys(), self.offset_keys())]
-        following = next((order.get(name) for order in self._orders if order.get(last) == name), None)
-        return (
-            self._entry(following) if following and self._entry(following).begin < self._entry(following).end else None
-        )
-
 
 class Slice:
     """A tensor that is decrypted when it is indexed, by integers, slices, None and `...`."""
@@ -162,9 +143,8 @@ class Slice:
 
         out = destination(view.shape, entry.dtype, decryptor.device)
         if out.nbytes == entry.end - entry.begin:
-            self._file._read_whole(self._name, out)
-        else:
-            read_view(decryptor, entry, view, out)
+            self._file._lookahead.before(self._name, decryptor)
+        read_view(decryptor, entry, view, out)
         return out.numpy() if self._file._arrays else out
 
 

@@ -171,6 +171,6 @@ def _fill_tensors(planner: LoadPlanner, blocks: list[tuple[ReadItem, Block]], fi
         if target.shape != item.lengths:
             raise ValueError(f"the planner gave a tensor of {list(target.shape)} to take {list(item.lengths)}.")
         if entry.begin in runs:
-            file.on(target.device).prefetch(entry.begin, runs[entry.begin])
+            file.on(target.device).prefetch([(entry.begin, runs[entry.begin])])
         file.read(entry, item.storage_offsets, target)
         planner.commit_tensor(item, target)

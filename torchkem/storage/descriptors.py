@@ -1,13 +1,18 @@
 """Regular files, read by position. That moves no offset, so threads and forked processes can share one."""
 
+import functools
 import io
 import os
+import threading
+from collections.abc import Generator, Iterable
+from concurrent.futures import wait
 from contextlib import suppress
 
 import torch
 
-from torchkem.processes import PerProcess, Workers
-from torchkem.storage.sources import PAGE_BYTES, ParallelSource, Reading, fill
+from torchkem.memory import CPU
+from torchkem.processes import PerProcess, Workers, in_place_of_torch
+from torchkem.storage.sources import LEAST_PART_BYTES, PAGE_BYTES, ParallelSource, Reading, Result, Span, Work, fill
 from torchkem.storage.transfer import host_buffer
 
 # One thread cannot copy out of the page cache as fast as a GPU takes it. One core is left to the caller.
@@ -27,6 +32,30 @@ class RegularFile(ParallelSource):
 
     def _fill(self, offset: int, buffer: memoryview) -> int:
         return read_at(self._file, self._base + offset, buffer)
+
+    def map(self, work: Work[Result], spans: Iterable[Span], device: torch.device) -> Generator[Result, None, None]:
+        """On the CPU, readers would fight torch's threads for the cores. So each thread reads what it then works on."""
+        spans = list(spans)
+        if device != CPU or len(spans) < 2 or self._is_for_workers(*spans[len(spans) // 2], device):
+            yield from super().map(work, spans, device)
+            return
+        own = threading.local()
+
+        def task(offset: int, size: int) -> Result:
+            if not hasattr(own, "buffer"):
+                own.buffer = host_buffer(spans[0][1], CPU)
+            count = self._fill(offset, own.buffer.numpy().data[: self._clipped(offset, size)])
+            return work((offset, size), own.buffer[:count])
+
+        futures = [in_place_of_torch().start(functools.partial(task, *span)) for span in spans]
+        try:
+            yield from (future.result() for future in futures)
+        finally:
+            wait([future for future in futures if not future.cancel()])
+
+    def _is_for_workers(self, offset: int, size: int, device: torch.device) -> bool:
+        # Not the page that `_start` asks about, which would then seem to be cached.
+        return size >= LEAST_PART_BYTES and (device != CPU or not self._may_be_cached(offset + size // 4))
 
     def _start(self, offset: int, size: int, device: torch.device, part_bytes: int) -> Reading:
         if self._may_be_cached(offset + size // 2):

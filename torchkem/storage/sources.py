@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future
+from contextlib import closing
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -16,11 +18,14 @@ from torchkem.processes import PerProcess, Workers
 from torchkem.storage.transfer import host_buffer
 
 Span = tuple[int, int]  # an offset and a size
+Result = TypeVar("Result")
+Work = Callable[[Span, Tensor], Result]
 Fill = Callable[[int, memoryview], int]  # reads from an offset until the buffer is full or the file ends
 
 PAGE_BYTES = 4096
 LEAST_PART_BYTES = 1 << 20  # that is worth a thread
 PART_BYTES = 4 << 20
+_PARTS_AHEAD = 3  # for each worker
 
 
 class Source(ABC):
@@ -32,11 +37,17 @@ class Source(ABC):
         """Bytes that are bound for `device`. There are fewer than `size` only at the end."""
 
     def read_each(self, spans: Iterable[Span], device: torch.device) -> Generator[Tensor, None, None]:
-        """`read` of each span. Later ones may be under way while the caller works on this one."""
+        """`read` of each span, of which none is longer than the first. Each holds until the next is asked for."""
         return (self.read(offset, size, device) for offset, size in spans)
 
-    def prefetch(self, offset: int, size: int, device: torch.device) -> None:  # noqa: B027 (only a hint)
-        """Says that the next reads will lie within these bytes."""
+    def map(self, work: Work[Result], spans: Iterable[Span], device: torch.device) -> Generator[Result, None, None]:
+        """`work` of each span and its bytes, in order. Several threads may run it, but none once this is closed."""
+        spans, ahead = itertools.tee(spans)
+        with closing(self.read_each(ahead, device)) as arriving:
+            yield from map(work, spans, arriving)
+
+    def prefetch(self, spans: Iterable[Span], device: torch.device) -> None:  # noqa: B027 (only a hint)
+        """Says that the next reads will each lie within one of these. It replaces the last such hint."""
 
     def read_bytes(self, offset: int, size: int) -> bytes:
         return self.read(offset, size, CPU).cpu().numpy().tobytes()
@@ -64,6 +75,13 @@ class HostSource(Source):
     def read(self, offset: int, size: int, device: torch.device) -> Tensor:
         buffer = host_buffer(self._clipped(offset, size), device)
         return buffer[: self._fill(offset, buffer.numpy().data)]
+
+    def read_each(self, spans: Iterable[Span], device: torch.device) -> Generator[Tensor, None, None]:
+        buffer = None
+        for offset, size in spans:
+            if buffer is None or device != CPU:  # a GPU may still be copying from it. A new one costs the CPU a fifth
+                buffer = host_buffer(self._clipped(offset, size), device)
+            yield buffer[: self._fill(offset, buffer.numpy().data[: self._clipped(offset, size)])]
 
     def _clipped(self, offset: int, size: int) -> int:
         return size if self.size is None else max(0, min(size, self.size - offset))
@@ -106,19 +124,22 @@ class ParallelSource(HostSource):
 
     def __init__(self, size: int, workers: Callable[[], Workers]) -> None:
         self.size, self._workers = size, workers
-        self._prefetched: PerProcess[deque[Reading]] = PerProcess(lambda: deque(maxlen=1))
+        self._prefetched: PerProcess[list[Reading]] = PerProcess(list)
 
     def read(self, offset: int, size: int, device: torch.device) -> Tensor:
-        if (size := self._clipped(offset, size)) < LEAST_PART_BYTES and not self._covering(offset, size):
+        size = self._clipped(offset, size)
+        if not (reading := self._covering(offset, size)) and not self._is_for_workers(offset, size, device):
             return super().read(offset, size, device)
-        return (self._covering(offset, size) or self._start_alone(offset, size, device)).take(offset, size)
+        # With nothing else in flight, smaller parts keep all the workers busy.
+        part_bytes = max(self._least_part_bytes, min(size // max(1, self._workers().count), PART_BYTES))
+        return (reading or self._start(offset, size, device, part_bytes)).take(offset, size)
 
     def read_each(self, spans: Iterable[Span], device: torch.device) -> Generator[Tensor, None, None]:
         clipped = [(offset, self._clipped(offset, size)) for offset, size in spans]
         if len(clipped) < 2:
-            yield from super().read_each(clipped, device)
+            yield from (self.read(*span, device) for span in clipped)
             return
-        ahead = max(1, 2 * self._workers().count * PART_BYTES // clipped[0][1])
+        ahead = max(1, _PARTS_AHEAD * self._workers().count * PART_BYTES // clipped[0][1])
         queue: deque[tuple[Reading, Span, bool]] = deque()
         try:
             for number in range(len(clipped)):
@@ -132,17 +153,19 @@ class ParallelSource(HostSource):
                 if is_own:
                     reading.cancel()
 
-    def prefetch(self, offset: int, size: int, device: torch.device) -> None:
-        if (size := self._clipped(offset, size)) and not self._covering(offset, size):
-            self._prefetched().append(self._start_alone(offset, size, device))
+    def prefetch(self, spans: Iterable[Span], device: torch.device) -> None:
+        clipped = ((offset, self._clipped(offset, size)) for offset, size in spans)
+        self._prefetched()[:] = [
+            reading or self._start(*span, device, PART_BYTES)
+            for span in clipped
+            if (reading := self._covering(*span)) or self._is_for_workers(*span, device)
+        ]
+
+    def _is_for_workers(self, offset: int, size: int, device: torch.device) -> bool:
+        return size > 0
 
     def _covering(self, offset: int, size: int) -> Reading | None:
         return next((one for one in [*self._prefetched()] if one.begin <= offset and offset + size <= one.end), None)
-
-    def _start_alone(self, offset: int, size: int, device: torch.device) -> Reading:
-        """With nothing else in flight, smaller parts keep all the workers busy."""
-        share = size // max(1, self._workers().count)
-        return self._start(offset, size, device, max(self._least_part_bytes, min(share, PART_BYTES)))
 
     def _start(self, offset: int, size: int, device: torch.device, part_bytes: int) -> Reading:
         return Reading(offset, host_buffer(size, device), self._fill, self._workers(), part_bytes)
