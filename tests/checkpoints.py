@@ -2,8 +2,12 @@
 
 import io
 import json
+import multiprocessing
 import struct
+import subprocess
+import sys
 from collections import Counter, OrderedDict
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
 import torch
@@ -25,6 +29,27 @@ def saved(state, recipients=RECIPIENT, **options):
 
 def loaded(data, identities=IDENTITY, **options):
     return torchkem.load(io.BytesIO(data), identities, **options)
+
+
+def decrypted(data):
+    with torchkem.open(io.BytesIO(data), identities=IDENTITY) as file:
+        return file.read()
+
+
+def run(program, *arguments, **options):
+    """In a new interpreter, where `me` is the identity."""
+    start = f"import os, resource, signal, sys, torch, torchkem; me = torchkem.Identity.load('{STORED}/x-wing.key')\n"
+    command = [sys.executable, "-c", start + program, *map(str, arguments)]
+    return subprocess.run(command, **{"capture_output": True, "text": True, "timeout": 120} | options)
+
+
+def in_forked_child(call):
+    """Raises unless `call` returns there."""
+    child = multiprocessing.get_context("fork").Process(target=call)
+    child.start()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def encrypted(plain, edit=lambda stanza: stanza):
@@ -58,6 +83,10 @@ def assert_same(found, expected):
     elif isinstance(expected, list | tuple):
         for pair in zip(found, expected, strict=True):
             assert_same(*pair)
+    elif isinstance(expected, set | frozenset):
+        assert_same(sorted(found, key=repr), sorted(expected, key=repr))
+    elif isinstance(expected, io.BytesIO):
+        assert (found.getvalue(), found.tell()) == (expected.getvalue(), expected.tell())
     else:
         assert repr(found) == repr(expected)
 
@@ -75,6 +104,21 @@ def stored_state():
         "bytes": b"\x00\xff",
         "empty": torch.empty(0, 4),
         "model.mask": torch.tensor([1 + 2j]),
+    }
+
+
+def stored_values():
+    """What the files of version 2 hold. It may never change either."""
+    (buffer := io.BytesIO(b"buffer")).seek(2)
+    return {
+        "weight": seeded("weight", 2, 8).view(torch.float16),
+        "torch": [torch.bfloat16, torch.device("cuda", 1), torch.device("cpu")],
+        "sets": [{1, "a", (2.5, None)}, frozenset([frozenset([b"x"])]), set()],
+        "complex": complex(-0.0, float("inf")),
+        "buffers": [bytearray(b"\x00\xff"), buffer],
+        "paths": [Path("runs/é"), PurePosixPath("/data"), PureWindowsPath("C:/data")],
+        "long": bytes(range(256)) * 2,
+        "keys": {torch.int8: 0, 1j: 1, frozenset([1]): 2, Path("a"): 3},
     }
 
 

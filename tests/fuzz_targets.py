@@ -19,7 +19,7 @@ import dcp_support
 import numpy as np
 import pem_files
 import torch
-from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, encrypted, saved, stored_state
+from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, encrypted, saved, stored_state, stored_values
 
 import torchkem
 from torchkem import DecryptionError, InvalidKeyError, cli
@@ -27,6 +27,7 @@ from torchkem.age import bech32, header, key_text
 from torchkem.age.decrypt import Decryptor
 from torchkem.age.host import to_bytes
 from torchkem.checkpoint import tree
+from torchkem.checkpoint.flattening import flatten
 from torchkem.memory import CPU
 from torchkem.storage import open_source
 
@@ -74,16 +75,25 @@ def key_file(data):
         assert key.kem.is_valid_public_key(key.public_key)
 
 
+@contextmanager
+def only_errors_of_a_file():
+    try:
+        with only(DecryptionError):
+            yield
+    except ValueError as error:
+        assert str(error).startswith("torch cannot hold") and str(error).isprintable(), ascii(error)
+
+
 def read_in_every_way(index, tensors):
     data = encrypted(struct.pack("<Q", len(index)) + index + tensors)
     for file in (io.BytesIO(data), Trickle(data)):
-        with only(DecryptionError):
+        with only_errors_of_a_file():
             torchkem.load(file, IDENTITY)
-    with only(DecryptionError), torchkem.safe_open(io.BytesIO(data), IDENTITY) as file:
+    with only_errors_of_a_file(), torchkem.safe_open(io.BytesIO(data), IDENTITY) as file:
         assert all(isinstance(file.get_tensor(name), torch.Tensor) for name in file.keys())  # noqa: SIM118
         (path := Path(SCRATCH.name, "file")).write_bytes(data)
         with redirect_stdout(io.StringIO()) as output:
-            cli.inspect(argparse.Namespace(input=path, identity=[STORED / "x-wing.key"]))
+            cli.inspect(argparse.Namespace(input=path, identity=[STORED / "x-wing.key"], storage_options=None))
         assert output.getvalue().replace("\n", "").isprintable()
 
 
@@ -106,10 +116,10 @@ def state_tree(data):
     read_in_every_way(with_tree(ENTRIES, data), bytes(12))
 
 
-def tree_seed():
-    document = tree.flatten(stored_state())[0]
-    for name, ours in zip(tree.flatten(stored_state())[1], [ESCAPE, "b", "c", ESCAPE, "c", "b"], strict=True):
-        for kind in ("tensor", "ndarray"):
+def tree_seed(state, *names):
+    document, tensors = flatten(state, added_format=True, bytes_apart=True)
+    for name, ours in zip(tensors, names, strict=True):
+        for kind in ("tensor", "ndarray", "long_bytes"):
             document = document.replace(f'["{kind}","{name}"]', json.dumps([kind, ours]))
     return document.encode()
 
@@ -196,7 +206,13 @@ TARGETS = {
         [IDENTITY.secret_text().encode(), f"# a\r\n{ML_KEM.secret_text()}".encode(), b"\x0aml-kem-512" + bytes(64)],
     ),
     "index": Target(safetensors_index, [json.dumps(ENTRIES | {"__metadata__": {ESCAPE: ESCAPE}}).encode()]),
-    "tree": Target(state_tree, [tree_seed()]),
+    "tree": Target(
+        state_tree,
+        [
+            tree_seed(stored_state(), ESCAPE, "b", "c", ESCAPE, "c", "b"),
+            tree_seed(stored_values(), ESCAPE, "b"),
+        ],
+    ),
     "dcp-index": Target(dcp_index, [dcp_index_seed()]),
     "dcp-shard": Target(dcp_shard, [SHARD_TREE]),
     "key-file": Target(key_file, key_file_seeds()),

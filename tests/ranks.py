@@ -12,6 +12,8 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from checkpoints import IDENTITY, RECIPIENT, assert_same
 from torch import nn
+from torch.distributed._shard import sharded_tensor
+from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -99,6 +101,18 @@ def load_and_compare(folder, expected):
         dcp.load({"job": job}, storage_reader=Reader(folder / kind, IDENTITY))
         assert_same(gathered(job.state_dict()), expected)
         job.step()
+
+
+def save_a_sharded_tensor(folder):
+    """torch's older kind of shard."""
+    spec = ChunkShardingSpec(0, [f"rank:{rank}/cpu" for rank in range(dist.get_world_size())])
+    saved, loaded = sharded_tensor.rand(spec, 5, 3), sharded_tensor.zeros(spec, 5, 3)
+    expected = saved.local_tensor().clone()
+    saving = dcp.async_save({"w": saved}, storage_writer=Writer(folder, RECIPIENT))
+    saved.local_tensor().zero_()
+    saving.result()
+    dcp.load({"w": loaded}, storage_reader=Reader(folder, IDENTITY))
+    return torch.equal(loaded.local_tensor(), expected)
 
 
 def fail_in_turn(folder):

@@ -6,6 +6,7 @@ without first waiting for its stream. It says nothing about the CUDA kernels.
 """
 
 import functools
+import weakref
 from collections import Counter
 from contextlib import contextmanager
 
@@ -66,7 +67,7 @@ class SimulatedGpu(TorchFunctionMode):
         super().__init__()
         self.host = Timeline()
         self.stream = Timeline(self.host)
-        self.capturing, self.waits, self.launches, self.unrecorded = False, 0, [], []
+        self.capturing, self.waits, self.launches, self.unrecorded = False, 0, [], 0
 
     @contextmanager
     def installed(self, monkeypatch):
@@ -83,7 +84,7 @@ class SimulatedGpu(TorchFunctionMode):
         monkeypatch.setattr(transfer, "_copy_stream", functools.cache(transfer._copy_stream.__wrapped__))
         with self:
             yield self
-        assert all(stream in known.get("recorded", ()) for known, stream in self.unrecorded), "no record_stream"
+        assert not self.unrecorded, "no record_stream"
 
     @contextmanager
     def using(self, stream):
@@ -152,14 +153,18 @@ class SimulatedGpu(TorchFunctionMode):
         stream.wait_stream(self.host)
         self.check(stream, tensors)
         stream.seen[stream] += 1
-        for known in map(notes, tensors):
+        for tensor, known in zip(tensors, map(notes, tensors), strict=True):
             known["touched"] = stream, stream.seen[stream]
             if known.get("owner", stream) is not stream:
-                self.unrecorded.append((known, stream))
+                weakref.finalize(tensor.untyped_storage(), self.freed, known, *known["touched"])
         if wait:
             assert not self.capturing, "a graph cannot wait"
             self.waits += 1
             stream.synchronize()
+
+    def freed(self, known, stream, step):
+        """The stream that made this memory may use it again at once."""
+        self.unrecorded += stream not in known.get("recorded", ()) and self.host.seen[stream] < step
 
     def check(self, timeline, tensors):
         for stream, step in (known["touched"] for known in map(notes, tensors) if "touched" in known):

@@ -163,7 +163,7 @@ def test_authentic_files_with_bad_contents(device, fault):
 
 
 def test_a_newer_format_says_to_upgrade():
-    assert_refused(encrypted(with_tree(None, version=2)), "cpu", match="Upgrade torchkem")
+    assert_refused(encrypted(with_tree(None, version=3)), "cpu", match="Upgrade torchkem")
 
 
 def torch_saved(**options):

@@ -5,14 +5,12 @@ import io
 import os
 import signal
 import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import pytest
 import torch
-from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, assert_same, loaded, saved
+from checkpoints import IDENTITY, RECIPIENT, Trickle, assert_same, loaded, run, saved
 from support import seeded
 
 import torchkem
@@ -114,11 +112,6 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
 
     assert torchkem.load(tmp_path / "a.age", IDENTITY) == "old"
     assert os.listdir(tmp_path) == ["a.age"]
-
-
-def run(program, *arguments):
-    start = f"import os, resource, signal, sys, torch, torchkem; me = torchkem.Identity.load('{STORED}/x-wing.key')\n"
-    return subprocess.run([sys.executable, "-c", start + program, *arguments], capture_output=True, text=True)
 
 
 def test_a_kill_in_the_middle_leaves_the_old_file(tmp_path):

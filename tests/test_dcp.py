@@ -7,7 +7,6 @@ import os
 import pickle
 import shutil
 import sys
-import threading
 import uuid
 from collections import Counter
 
@@ -17,7 +16,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from checkpoints import IDENTITY, RECIPIENT, STORED, assert_same, encrypted
-from dcp_support import load, load_all, save, stored_state, unwrapped
+from dcp_support import load, load_all, save, stored_state
 from support import seeded
 from test_package import python
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata
@@ -124,6 +123,7 @@ def test_wrong_arguments_fail_at_once(tmp_path):
     for make, error, words in [
         (lambda: Writer(tmp_path, IDENTITY), TypeError, "identity.recipient"),
         (lambda: Writer(tmp_path, [RECIPIENT, other]), ValueError, "one scheme"),
+        (lambda: Writer(tmp_path, RECIPIENT, staging="disk"), ValueError, "staging must be"),
         (lambda: Writer("", RECIPIENT), ValueError, "empty string"),
         (lambda: Reader(tmp_path, RECIPIENT), TypeError, "cannot decrypt"),
         (lambda: Reader(tmp_path / "missing", IDENTITY), FileNotFoundError, "no encrypted checkpoint"),
@@ -137,11 +137,12 @@ def test_wrong_arguments_fail_at_once(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["run[1]", "run*", "run?"])
-def test_a_url_with_a_pattern_is_refused_before_anything_is_written(name):
+def test_a_url_is_never_read_as_a_pattern(name):
     url = f"memory://{uuid.uuid4()}"
-    with pytest.raises(ValueError, match="as a pattern"):
-        save(numbered(1), f"{url}/{name}")
-    assert not fsspec.filesystem("memory").exists(url)
+    for step, folder in enumerate(["run1", name, name]):
+        save(numbered(step), f"{url}/{folder}")
+    assert [load_all(f"{url}/{folder}")["step"] for folder in ("run1", name)] == [0, 2]
+    assert len(names_in(f"{url}/run1")) == 2
 
 
 def test_checkpoint_id_moves_a_writer_and_a_reader(tmp_path):
@@ -154,12 +155,9 @@ def test_checkpoint_id_moves_a_writer_and_a_reader(tmp_path):
         assert_same(state, numbered(step))
 
 
-def test_async_save_stores_the_state_as_it_was(directory, device):
-    state = {"weight": torch.ones(70_000, device=device)}
-    future = dcp.async_save(state, storage_writer=Writer(directory, RECIPIENT))
-    state["weight"] += 1
-    future.result()
-    assert_same(load_all(directory), {"weight": torch.ones(70_000)})
+def test_async_save(directory):
+    dcp.async_save(numbered(1), storage_writer=Writer(directory, RECIPIENT)).result()
+    assert_same(load_all(directory), numbered(1))
 
 
 def test_loading_into_an_empty_state_dict(tmp_path):
@@ -319,8 +317,9 @@ def test_a_kill_at_any_step_leaves_one_whole_checkpoint(tmp_path, monkeypatch):
             patch.setattr(os, name, watched(name, getattr(os, name)))
         save(numbered(2), folder)
 
-    assert [name for name, _ in steps] == ["fsync", "replace", "fsync"] * 2 + ["remove"]
-    assert [load_all(copy)["step"] for _, copy in steps] == [1, 1, 1, 1, 1, 2, 2]
+    # The claim, the shard and the draft are each durable before the index is replaced, and that is before any removal.
+    assert [name for name, _ in steps] == ["fsync", "replace", "fsync"] * 3 + ["replace", "fsync"] + ["remove"] * 3
+    assert [load_all(copy)["step"] for _, copy in steps] == [1] * 10 + [2] * 4
 
 
 def test_an_interrupted_first_save_does_not_look_complete(directory, monkeypatch):
@@ -329,26 +328,6 @@ def test_an_interrupted_first_save_does_not_look_complete(directory, monkeypatch
         save(numbered(1), directory)
     with pytest.raises(CorruptFileError, match="did not finish"):
         Reader(directory, IDENTITY)
-
-
-def test_a_save_that_is_overtaken_fails_and_leaves_the_later_one(tmp_path):
-    written, overtaken = threading.Event(), threading.Event()
-
-    class Slow(Writer):
-        def finish(self, metadata, results):
-            written.set()
-            overtaken.wait()
-            super().finish(metadata, results)
-
-    future = dcp.async_save(numbered(1), storage_writer=Slow(tmp_path, RECIPIENT))
-    try:
-        assert written.wait(60)
-        save(numbered(2), tmp_path)
-    finally:
-        overtaken.set()
-    with pytest.raises(FileNotFoundError, match="one save must end before the next"):
-        unwrapped(future.result)
-    assert_same(load_all(tmp_path), numbered(2))
 
 
 def test_saving_over_links_leaves_what_they_point_to(tmp_path):

@@ -12,6 +12,10 @@ def test_fsdp2_state_saved_by_two_ranks_is_loaded_by_one_and_by_three(tmp_path):
         ranks.run(count, ranks.load_and_compare, tmp_path, expected)
 
 
+def test_async_save_stages_a_sharded_tensor(tmp_path):
+    assert ranks.run(2, ranks.save_a_sharded_tensor, tmp_path) == [True, True]
+
+
 def test_a_failure_on_one_rank_reaches_all_and_spoils_nothing(tmp_path):
     first, second = ranks.run(2, ranks.fail_in_turn, tmp_path)
     assert first == second

@@ -47,8 +47,8 @@ def test_an_array_in_any_place_of_a_distributed_index(array):
         container[key] = before
 
 
-def unguarded_walk(text, leaf):
-    return tree._Builder(leaf).value(json.loads(text)["tree"], ())
+def unguarded_walk(metadata, leaf, stored=()):
+    return tree.Builder(leaf).value(json.loads(metadata[tree.KEY])["tree"], ())
 
 
 def unguarded_items(stored, room):

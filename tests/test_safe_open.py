@@ -4,8 +4,9 @@ import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import safetensors.torch
 import torch
-from checkpoints import IDENTITY, RECIPIENT, Trickle, assert_same, saved, stored_state
+from checkpoints import IDENTITY, RECIPIENT, Trickle, assert_same, encrypted, saved, stored_state
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import seeded
@@ -106,3 +107,38 @@ def test_threads_share_one_file(device, tmp_path):
 def test_a_pipe_is_refused():
     with pytest.raises(ValueError, match="can seek"):
         torchkem.safe_open(Trickle(CUBE_FILE), IDENTITY)
+
+
+@pytest.mark.parametrize("framework", ["pt", "numpy"])
+def test_it_stands_in_for_safetensors(tmp_path, framework):
+    tensors = {"b": CUBE, "a": torch.ones(3, dtype=torch.float16), "c": torch.tensor(2.0, dtype=torch.float64)}
+    safetensors.torch.save_file(tensors, tmp_path / "plain", {"format": "pt", "run": "a"})
+    ours = torchkem.safe_open(io.BytesIO(encrypted((tmp_path / "plain").read_bytes())), IDENTITY, framework=framework)
+    theirs = safetensors.safe_open(tmp_path / "plain", framework=framework)
+
+    for one, other in [(ours, theirs), (ours.get_slice("b"), theirs.get_slice("b"))]:
+        assert {name for name in dir(other) if not name.startswith("_")} <= set(dir(one))
+    for call in [
+        lambda file: (file.keys(), file.offset_keys(), sorted(file.metadata().items())),
+        lambda file: (sorted(file.get_tensors().items()), file.get_tensor("c")),
+        lambda file: (file.get_slice("b").get_shape(), file.get_slice("b").get_dtype(), file.get_slice("b")[1:3, 4:]),
+    ]:
+        assert_same(call(ours), call(theirs))
+
+
+def test_safetensors_keywords():
+    for backend in ("mmap", "pread"):
+        assert_same(torchkem.safe_open(io.BytesIO(CUBE_FILE), IDENTITY, backend=backend).get_tensor("cube"), CUBE)
+    for name in ("framework", "backend"):
+        with pytest.raises(ValueError, match=f"the {name} must be .* got 'jax'"):
+            torchkem.safe_open(io.BytesIO(CUBE_FILE), IDENTITY, **{name: "jax"})
+
+
+def test_f4_shapes_and_slices_both_count_values(device):
+    pairs = seeded("pairs", 3, 8).view(torch.float4_e2m1fn_x2)
+    part = torchkem.safe_open(io.BytesIO(saved({"w": pairs})), IDENTITY, device=device).get_slice("w")
+    assert part.get_shape() == [3, 16]
+    assert_same([part[:, :8], part[:, 8:], part[1], part[::2, -2:]], [*pairs.chunk(2, 1), pairs[1], pairs[::2, -1:]])
+    for columns in (slice(1, 3), slice(3), slice(None, None, 2), 0):
+        with pytest.raises(ValueError, match="come in pairs"):
+            part[:, columns]

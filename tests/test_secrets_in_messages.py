@@ -69,14 +69,22 @@ CALLS = [
     *((load, dict(path="public")) for load in (Recipient.load, Recipient.load_all)),
     (IDENTITY.save, dict(path="new key")),
     (torchkem.load_key, dict(path="key.pem", password=None)),
-    (torchkem.save, dict(state=1, file="b.age", recipients=RECIPIENT, metadata=None)),
+    (torchkem.save, dict(state=1, file="b.age", recipients=RECIPIENT, metadata=None, storage_options=None)),
+    (
+        lambda file, staging: torchkem.async_save(1, file, RECIPIENT, staging=staging).result(),
+        dict(file="b", staging="host"),
+    ),
+    (lambda file, to: torchkem.open(file, "wb", recipients=to).close(), dict(file="b.age", to=RECIPIENT)),
+    (torchkem.open, dict(file="a.age", mode="rb", identities=IDENTITY)),
+    (lambda key: torchkem.load("a.age", IDENTITY, into={"w": ONES, key: ONES if key else 0}), dict(key=None)),
+    (lambda name: torchkem.load(f"memory://{name}" if isinstance(name, str) else "a.age", IDENTITY), dict(name=None)),
     (torchkem.seal, dict(state=1, recipients=RECIPIENT)),
     (lambda key: torchkem.seal({key: object()} if key else 1, RECIPIENT), dict(key=None)),
     (lambda key: torchkem.seal({"a": {key: object()}} if key else 1, RECIPIENT), dict(key=None)),
     (lambda key: torchkem.seal(1, RECIPIENT, metadata={key: 1} if key else {}), dict(key=None)),
-    (torchkem.load, dict(file="a.age", identities=IDENTITY, device="cpu")),
+    (torchkem.load, dict(file="a.age", identities=IDENTITY, device="cpu", into=None, storage_options=None)),
     (torchkem.unseal, dict(blob=row(saved(1)), identities=IDENTITY)),
-    (torchkem.safe_open, dict(file="a.age", identities=IDENTITY, device="cpu")),
+    (torchkem.safe_open, dict(file="a.age", identities=IDENTITY, device="cpu", framework="pt", backend="mmap")),
     (lambda name: opened().get_tensor(name), dict(name="w")),
     (lambda directory, to: dcp.Writer(directory, to).prepare_local_plan(None), dict(directory="d", to=RECIPIENT)),
     (lambda directory: dcp.Reader(directory, IDENTITY) if directory else None, dict(directory=None)),
@@ -125,6 +133,7 @@ decrypt -i key -o {} a.age
 encrypt -r {} -o out key
 encrypt -R {} -o out key
 inspect {}
+inspect --storage-options {} a.age
 keygen -o {}
 keygen -y {}
 keygen --format pem -y {}

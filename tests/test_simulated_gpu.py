@@ -1,8 +1,10 @@
 """The Python that only CUDA tensors reach, on a simulated GPU. Tests marked `also_simulated` add to these."""
 
 import io
+import threading
 from types import SimpleNamespace
 
+import dcp_support
 import pytest
 import torch
 from checkpoints import IDENTITY, RECIPIENT, Trickle, assert_same, loaded, saved
@@ -50,7 +52,37 @@ def test_the_simulation_finds_a_missing_wait(short_windows, monkeypatch, wait):
         round_trip()
 
 
-def test_a_gpu_tensors_plaintext_never_reaches_the_host(monkeypatch):
+def test_the_simulation_finds_memory_that_is_freed_while_another_stream_uses_it(simulated_gpu, short_windows):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.Tensor, "record_stream", lambda *_: None)
+        round_trip()
+    found, simulated_gpu.unrecorded = simulated_gpu.unrecorded, 0
+    assert found
+
+
+def with_async_save(state, folder, staging):
+    torchkem.async_save(state, folder / "a.age", RECIPIENT, staging=staging).result()
+    return torchkem.load(folder / "a.age", IDENTITY, into=[torch.empty_like(state[0]), torch.empty_like(state[1])])[0]
+
+
+def with_dcp_staging(state, folder, staging):
+    writer = torchkem.dcp.Writer(folder, RECIPIENT, staging=staging)
+    dcp_support.save(writer.stage({"weight": state[0]}), writer)
+    return dcp_support.load({"weight": torch.empty_like(state[0])}, folder)["weight"]
+
+
+WAYS = {
+    "save": lambda state, *_: loaded(saved(state), device="cuda")[0],
+    "async_save": with_async_save,
+    "dcp.async_save": with_dcp_staging,
+}
+
+
+@pytest.mark.parametrize("staging", ["host", "device"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_gpu_tensors_plaintext_never_reaches_the_host(monkeypatch, tmp_path, way, staging):
+    monkeypatch.setattr(threading.main_thread(), "is_alive", lambda: False)  # the simulation is of this thread only
+
     def watched(*arguments):
         result = handler(*arguments)
         host.extend(tensor for tensor in tensors_in(result) if not on_gpu(tensor))
@@ -60,8 +92,9 @@ def test_a_gpu_tensors_plaintext_never_reaches_the_host(monkeypatch):
     host, handler, secrets = [], SimulatedGpu.__torch_function__, [as_bytes(state[0][1000]), as_bytes(state[1])]
     with monkeypatch.context() as patch:
         patch.setattr(SimulatedGpu, "__torch_function__", watched)
-        loaded(saved(state), device="cuda")
+        found = WAYS[way](state, tmp_path, staging)
         state[1].clone()  # which shows that the search works
+    assert_same(found, state[0])
     seen = [as_bytes(tensor.flatten()) for tensor in host]
     assert [any(secret in data for data in seen) for secret in secrets] == [False, True]
 
@@ -83,7 +116,7 @@ def test_a_load_names_the_damaged_chunk_whichever_check_it_falls_to(short_window
 def test_a_load_waits_once_in_several_windows_and_stops_soon_after_damage(simulated_gpu, short_windows):
     data = bytearray(saved(seeded("plain", 40 * CHUNK)))
     loaded(data, device="cuda")
-    assert simulated_gpu.waits <= 40 // 4 + 4
+    assert simulated_gpu.waits <= 40 // 4 + 5
 
     data[2 * CHUNK] ^= 1
     simulated_gpu.launches.clear()

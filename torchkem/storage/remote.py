@@ -5,6 +5,7 @@ import io
 import os
 import posixpath
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -29,6 +30,11 @@ _COMPARED_BYTES = 4096
 def from_url(url: str, options: dict[str, Any]) -> Place:
     fs, path = url_to_fs(url, **options)
     return LocalPath(path) if isinstance(fs, LocalFileSystem) else Url(url, options, path)
+
+
+def _may_clean_up(process: int) -> bool:
+    """A child leaves that to its parent. Once Python has stopped fsspec's thread, a call would never return."""
+    return os.getpid() == process and not sys.is_finalizing()
 
 
 @dataclass(frozen=True, repr=False)  # the URL and the options may hold passwords
@@ -79,9 +85,11 @@ class Url(Place):
 
     @contextmanager
     def reading(self, cached: bool = True) -> Iterator[Source]:
-        file = PerProcess(lambda: self._open(self._layers()[0 if cached else -1]))
+        fs = PerProcess(lambda: self._layers()[0 if cached else -1])  # an archive closes its files when it is collected
+        file = PerProcess(lambda: self._open(fs()))
+        first = file()
         try:
-            yield source_of(file(), seeking=True, reopened=file)
+            yield source_of(first, seeking=True, reopened=file)
         finally:
             file().close()
 
@@ -114,7 +122,7 @@ class Url(Place):
                 yield file
             draft.move(self)
         except BaseException:
-            if os.getpid() == process:
+            if _may_clean_up(process):
                 with suppress(Exception):
                     draft.remove()
             raise
@@ -129,7 +137,7 @@ class Url(Place):
         except BaseException:
             with suppress(Exception):  # an error here must not hide the one that stopped the write
                 try:
-                    if os.getpid() == process:
+                    if _may_clean_up(process):
                         getattr(file, "discard", file.close)()
                 finally:
                     file.closed = True
