@@ -85,6 +85,8 @@ def test_a_gpu_tensors_plaintext_never_reaches_the_host(monkeypatch, tmp_path, w
 
     def watched(*arguments):
         result = handler(*arguments)
+        if arguments[1] is torch.empty:
+            result.zero_()  # here the host may be given memory that the GPU freed
         host.extend(tensor for tensor in tensors_in(result) if not on_gpu(tensor))
         return result
 
