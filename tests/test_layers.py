@@ -11,6 +11,8 @@ LAYERS = [
     "__main__",
     "cli",
     "__init__ info",
+    "integrations",
+    "folders",
     "dcp",
     "checkpoint hpke key_files",
     "age products",

@@ -8,6 +8,8 @@ from torchkem.age.file import open as open  # not in __all__, or `import *` woul
 from torchkem.age.keys import Identity, Recipient
 from torchkem.checkpoint import async_save, load, safe_open, save, seal, unseal
 from torchkem.errors import CorruptFileError, DecryptionError, InvalidKeyError, WrongKeyError
+from torchkem.folders import rekey, verify
+from torchkem.integrations import protect
 from torchkem.kem import get, schemes
 from torchkem.products import convolve, matmul
 
@@ -41,9 +43,12 @@ __all__ = [
     "load",
     "load_key",
     "matmul",
+    "protect",
+    "rekey",
     "safe_open",
     "save",
     "schemes",
     "seal",
     "unseal",
+    "verify",
 ]

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import itertools
 import json
 import os
 import sys
@@ -13,21 +12,22 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
+import torchkem
 from torchkem import storage
 from torchkem.age import header, key_text, stanzas
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.encrypt import window_bytes
-from torchkem.age.file import Writer
-from torchkem.age.keys import Identity, Recipient
+from torchkem.age.keys import VARIABLES, Identity, Recipient
 from torchkem.checkpoint import tree
 from torchkem.checkpoint.loading import read_index
 from torchkem.errors import DecryptionError, holds_secret_key, printable
+from torchkem.folders import converting
+from torchkem.folders.copying import Copy, as_it_is, decrypted, run, size_of
 from torchkem.info import describe
 from torchkem.memory import CPU
-from torchkem.progress import progress_bar
 from torchkem.signals import before_dying
-from torchkem.storage import File, Place, local, open_source
-from torchkem.storage.streams import write_all
+from torchkem.storage import File, Item, Place, local, open_source
+
+_NOBODY = "nobody to encrypt to. Give -r RECIPIENT or -R FILE."
 
 
 def keygen(options: argparse.Namespace) -> None:
@@ -72,45 +72,54 @@ def _write_key(options: argparse.Namespace, text: str, secret: bool = False) -> 
 
 
 def encrypt(options: argparse.Namespace) -> None:
-    for text in options.recipient:
-        if os.path.isfile(text):
-            raise ValueError(f"-r takes a public key's text. For the file {text}, use -R.")
-    recipients = [Recipient.parse(text) for text in options.recipient]
-    for path in options.recipients_file:
-        recipients += Recipient.load_all(path, storage_options=options.storage_options)
-    recipients += [identity.recipient for identity in _identities(options)]
+    recipients = _recipients(options)
+    if options.identity or (not recipients and _has_identity_in_env()):
+        recipients += [identity.recipient for identity in _identities(options)]
     if not recipients:
-        raise ValueError("nobody to encrypt to. Give -r RECIPIENT or -R FILE.")
-
-    step = window_bytes(CPU)
-    with (
-        open_source(_input(options)) as source,
-        Writer(_output(options), recipients) as output,
-        progress_bar(sys.stderr.isatty(), "encrypting", source.size) as advance,
-    ):
-        offsets = itertools.count(0, step) if source.size is None else range(0, source.size, step)
-        for window in source.read_each(((offset, step) for offset in offsets), CPU):
-            advance(output.write(window.numpy().data))
-            if len(window) < step:
-                break
+        raise ValueError(_NOBODY)
+    if folders := _folders(options):
+        contents = converting.encrypt_folder(*folders, recipients, sys.stderr.isatty())
+        _list("encrypted already", contents["encrypted"] + contents["distributed"])
+        _list("left readable", contents["readable"] + contents["stub"])
+    else:
+        copy = Copy(as_it_is(source := _input(options)), size_of(source), _output(options), recipients)
+        run([copy], "encrypting", sys.stderr.isatty())
 
 
 def decrypt(options: argparse.Namespace) -> None:
-    with open_source(_input(options)) as source:
-        decryptor = Decryptor(source, _identities(options), CPU)
-        key_text.refuse_to_replace_keys(target := _output(options))
-        with (
-            storage.open_output(target, 0o600) as output,
-            progress_bar(sys.stderr.isatty(), "decrypting", decryptor.size) as advance,
-        ):
-            for window in decryptor.windows():
-                write_all(output, window.numpy().data)
-                advance(len(window))
+    if folders := _folders(options):
+        contents = converting.decrypt_folder(*folders, _identities(options), sys.stderr.isatty())
+        _list("left encrypted, for torchkem.dcp.Reader", contents["distributed"])
+        _list("was not encrypted", contents["tensors"])
+    else:
+        source = _input(options)
+        copy = Copy(decrypted(source, _identities(options)), size_of(source), _output(options), mode=0o600)
+        run([copy], "decrypting", sys.stderr.isatty())
+
+
+def verify(options: argparse.Namespace) -> None:
+    source = sys.stdin.buffer if options.input == "-" else options.input
+    keys, shown = _identities(options), sys.stderr.isatty()
+    torchkem.verify(source, keys, progress=shown, storage_options=options.storage_options)
+
+
+def rekey(options: argparse.Namespace) -> None:
+    if not (recipients := _recipients(options)):
+        raise ValueError(_NOBODY)
+    source = sys.stdin.buffer if options.input == "-" else options.input
+    output = _standard_output() if options.output == "-" else options.output
+    keys, shown = _identities(options), sys.stderr.isatty()
+    torchkem.rekey(source, keys, recipients, output, progress=shown, storage_options=options.storage_options)
+
+
+def _list(what: str, items: list[Item]) -> None:
+    for item in sorted(items):
+        print(f"{what}: {printable(item.name)} ({item.size:,} bytes)", file=sys.stderr)
 
 
 def inspect(options: argparse.Namespace) -> None:
     with open_source(_input(options)) as source:
-        if not options.identity:
+        if not options.identity and not _has_identity_in_env():
             _print_recipients(header.read(source.read_bytes).stanzas)
             print("Give -i KEY_FILE to list the tensors.")
             return
@@ -134,20 +143,47 @@ def _print_recipients(found: Sequence[header.Stanza]) -> None:
     print("recipients:", ", ".join(f"{count} of {scheme}" for scheme, count in counts.items()))
 
 
+def _recipients(options: argparse.Namespace) -> list[Recipient]:
+    for text in options.recipient:
+        if os.path.isfile(text):
+            raise ValueError(f"-r takes a public key's text. For the file {text}, use -R.")
+    recipients = [Recipient.parse(text) for text in options.recipient]
+    for path in options.recipients_file:
+        recipients += Recipient.load_all(path, storage_options=options.storage_options)
+    return recipients
+
+
+def _has_identity_in_env() -> bool:
+    return any(map(os.environ.get, VARIABLES))
+
+
 def _identities(options: argparse.Namespace) -> list[Identity]:
     load_all = partial(Identity.load_all, storage_options=options.storage_options)
-    return [identity for path in options.identity for identity in load_all(path)]
+    return [identity for path in options.identity for identity in load_all(path)] or Identity.from_env()
+
+
+def _folders(options: argparse.Namespace) -> tuple[Place, Place] | None:
+    """The input and the output, if the input is a folder."""
+    if not isinstance(source := _input(options), Place) or not source.is_directory():
+        return None
+    if options.output == "-":
+        raise ValueError(f"{source} is a folder. Give -o NEW_FOLDER.")
+    return source, storage.place_of(options.output, options.storage_options)
 
 
 def _input(options: argparse.Namespace) -> File | Place:
     return sys.stdin.buffer if options.input == "-" else storage.place_of(options.input, options.storage_options)
 
 
+def _standard_output() -> File:
+    if sys.stdout.isatty():
+        raise ValueError("the output is binary, so it is not written to a terminal. Give -o FILE.")
+    return sys.stdout.buffer
+
+
 def _output(options: argparse.Namespace) -> File | Place:
     if options.output == "-":
-        if sys.stdout.isatty():
-            raise ValueError("the output is binary, so it is not written to a terminal. Give -o FILE.")
-        return sys.stdout.buffer
+        return _standard_output()
     output, source = storage.place_of(options.output, options.storage_options), _input(options)
     if isinstance(source, Place) and output.size() is not None and source.key() == output.key():
         key_text.refuse_to_replace_keys(output)  # the graver of the two
@@ -171,20 +207,22 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="torchkem", description="Encrypts checkpoints to post-quantum public keys, as age files.")
     commands = parser.add_subparsers(required=True, metavar="command")
 
-    def command(run: Any, summary: str, flags: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(run.__name__, help=summary, description=summary)
-        sub.set_defaults(run=run)
+    def command(action: Any, summary: str, flags: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(action.__name__, help=summary, description=summary)
+        sub.set_defaults(run=action)
         if "r" in flags:
             sub.add_argument("-r", "--recipient", action="append", default=[], help="a public key; may be repeated")
             sub.add_argument("-R", "--recipients-file", action="append", default=[], metavar="FILE", help="public keys")
         if "i" in flags:
-            needed = run is decrypt
+            needed = action in (decrypt, verify, rekey) and not _has_identity_in_env()
+            about = f"a key file; default: {' and '.join(VARIABLES)}"
             sub.add_argument(
-                "-i", "--identity", action="append", default=[], required=needed, metavar="FILE", help="a key file"
+                "-i", "--identity", action="append", default=[], required=needed, metavar="FILE", help=about
             )
             sub.add_argument("input", nargs="?", default="-", help="default: standard input")
         if "o" in flags:
-            sub.add_argument("-o", "--output", default="-", metavar="FILE", help="default: standard output")
+            default, about = (None, "in place") if action is rekey else ("-", "standard output")
+            sub.add_argument("-o", "--output", default=default, metavar="PATH", help=f"default: {about}")
         if flags:
             about = 'for fsspec, where a file is a URL: \'{"endpoint_url": "..."}\''
             sub.add_argument("--storage-options", type=_json_object, metavar="JSON", help=about)
@@ -200,8 +238,10 @@ def _parser() -> argparse.ArgumentParser:
         help="age (the default) for checkpoints; pem for load_key, OpenSSL and cryptography",
     )
     sub.add_argument("-y", dest="public_of", metavar="FILE", help="make no key; print the public key of this key file")
-    command(encrypt, "encrypt a file, such as a safetensors checkpoint", "rio")
-    command(decrypt, "decrypt a file", "io")
+    command(encrypt, "encrypt a file, or the tensor files of a folder", "rio")
+    command(decrypt, "decrypt a file or a folder", "io")
+    command(verify, "read every chunk of a file, a folder or a distributed checkpoint", "i")
+    command(rekey, "encrypt a file, a folder or a distributed checkpoint again, to other recipients", "rio")
     command(inspect, "list a file's recipients and, with a key, its tensors", "i")
     command(info, "print the build and the devices", "")
     return parser

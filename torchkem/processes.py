@@ -1,11 +1,12 @@
 """Threads and values that keep working in a forked child, and after the main thread has ended."""
 
 import ctypes
+import functools
 import os
 import queue
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
@@ -72,6 +73,32 @@ def in_place_of_torch() -> Workers:
     """As many workers as torch has threads."""
     count = min(torch.get_num_threads(), _MOST_THREADS)
     return _BY_COUNT().get(count) or _BY_COUNT().setdefault(count, Workers(count))
+
+
+_SIDE_BY_SIDE = PerProcess(lambda: Workers(8))
+
+
+def side_by_side(tasks: Sequence[Callable[[], Value]], stop: threading.Event) -> list[Value]:
+    """Runs a few at a time, which share torch's threads. After an error it sets `stop`, and waits for the rest."""
+    if len(tasks) < 2:
+        return [task() for task in tasks]
+    workers = _SIDE_BY_SIDE()
+    share = max(1, torch.get_num_threads() // max(1, min(len(tasks), workers.count)))
+
+    def with_share(task: Callable[[], Value]) -> Value:
+        if workers.count:
+            _OPENMP.omp_set_num_threads(share)
+        return task()
+
+    futures = [workers.start(functools.partial(with_share, task)) for task in tasks]
+    try:
+        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+            future.result()
+    except BaseException:
+        stop.set()
+        wait([future for future in futures if not future.cancel()])
+        raise
+    return [future.result() for future in futures]
 
 
 # A child would wait for ever for the threads that our ops, or torch's, left idle. After this, both start new ones.

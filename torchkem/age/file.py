@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any, Literal, overload
 
+import numpy as np
 import torch
 
 from torchkem import storage
@@ -102,12 +103,13 @@ class Writer(_Handle):
     @outside_graphs
     def write(self, data: Any, /) -> int:
         view = memoryview(data)
-        rest, room = view.cast("B") if view.nbytes else memoryview(b""), self._plain.numpy().data
+        # NumPy lets other threads run while it copies.
+        rest, room = np.frombuffer(view.cast("B") if view.nbytes else b"", np.uint8), self._plain.numpy()
         if os.getpid() != self._process:
             raise RuntimeError("only the process that opened this file may write to it: two would reuse one key.")
         with self._lock():
             self._expect_open()
-            while rest:
+            while len(rest):
                 if self._held == len(room):  # only now is it known not to be the last
                     self._seal(last=False)
                 count = min(len(rest), len(room) - self._held)

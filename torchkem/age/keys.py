@@ -1,5 +1,6 @@
 """Recipients, who hold public keys, and identities, who hold the secret ones."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
@@ -9,13 +10,14 @@ from torchkem.age import key_text
 from torchkem.age.host import random_bytes, take_rows, to_bytes, to_rows, to_tensor
 from torchkem.age.key_text import PUBLIC, SECRET, X_WING, storage_kem
 from torchkem.eager import outside_graphs, refuse_recording
-from torchkem.errors import InvalidKeyError
+from torchkem.errors import InvalidKeyError, holds_secret_key
 from torchkem.kem import Decapsulator
 from torchkem.storage import Location, Options, Place, place_of
 from torchkem.storage.place import not_a_path, path_of
 
 Key = TypeVar("Key", "Recipient", "Identity")
 
+VARIABLES = "TORCHKEM_IDENTITY", "TORCHKEM_IDENTITY_FILE"
 
 _P = 2**255 - 19
 _ORDER_8 = 0xB8495F16056286FDB1329CEB8D09DA6AC49FF1FAE35616AEB8413B7C7AEBE0
@@ -122,6 +124,17 @@ class Identity(_TextKey):
     def _drawn(cls, scheme: str) -> Self:
         refuse_recording("Identity.generate")
         return cls._from_coins(scheme, random_bytes(storage_kem(scheme).keygen_coin_bytes))
+
+    @classmethod
+    def from_env(cls) -> list[Self]:
+        """The keys in TORCHKEM_IDENTITY, which holds their text, and in the file that TORCHKEM_IDENTITY_FILE names."""
+        text, path = (os.environ.get(name, "") for name in VARIABLES)
+        if not text and not path:
+            raise InvalidKeyError(f"no identity: set {VARIABLES[1]} to a key file, or {VARIABLES[0]} to a key's text.")
+        if holds_secret_key(path):
+            raise InvalidKeyError(f"{VARIABLES[1]} takes a file's path. A key's text goes in {VARIABLES[0]}.")
+        found = key_text.parse_lines(text, cls._from_line, VARIABLES[0]) if text else []
+        return found + (cls.load_all(path) if path else [])
 
     @classmethod
     def external(cls, recipient: Recipient, decapsulate: Callable[[bytes], bytes]) -> Self:

@@ -100,7 +100,7 @@ def encode(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> tuple[
         size = tensors[name].nbytes | 16
         return -(size & -size), tensors[name].get_device()
 
-    index: dict[str, Any] = {METADATA: metadata}
+    index: dict[str, Any] = {METADATA: metadata} if metadata else {}
     order, offset = sorted(tensors, key=rank), 0
     for name in order:
         tensor = tensors[name]

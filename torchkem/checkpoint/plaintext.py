@@ -1,8 +1,8 @@
-"""The bytes of a checkpoint that is being saved, taken from the caller's tensors a window at a time."""
+"""The bytes of a file that is being saved, taken from the caller's tensors a window at a time."""
 
 import bisect
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -16,25 +16,16 @@ from torchkem.errors import quoted
 from torchkem.memory import CPU
 
 
-class Plaintext:
-    """Checks everything as it is made, so that nothing is refused after the first byte is written."""
+class Pieces:
+    """The first bytes of a file, which are on the host, and then these tensors' bytes end to end."""
 
-    def __init__(self, state: object, metadata: Mapping[str, str] | None) -> None:
-        given = _checked(metadata)
-        for bytes_apart in False, True:  # which takes a newer version of the format
-            try:
-                text, named = flatten(state, tree.FORMAT[0] not in given, bytes_apart)
-                start, ordered = index.encode(named, dict([tree.FORMAT]) | given | {tree.KEY: text})
-                break
-            except index.TooLarge:
-                if bytes_apart:
-                    raise
-        self._tensors = [to_tensor(start), *(tensor for tensor in ordered if tensor.numel())]
+    def __init__(self, start: bytes, tensors: Sequence[Tensor], device: torch.device | None = None) -> None:
+        self._tensors = [to_tensor(start), *(tensor for tensor in tensors if tensor.numel())]
         self._offsets = [0, *itertools.accumulate(tensor.nbytes for tensor in self._tensors)]
         self._ready_on = [tensor.device if is_dense(tensor) else None for tensor in self._tensors]
         self._buffers: dict[torch.device, Tensor] = {}
         self.size = self._offsets[-1]
-        self.device = _device_of(list(named.values()))
+        self.device = device or _device_of(tensors)
         ops.require_device("encrypting", self.device)
 
     def is_ready_on(self, device: torch.device) -> bool:
@@ -65,7 +56,24 @@ class Plaintext:
         return self._buffers[device]
 
 
-def _checked(metadata: Mapping[str, str] | None) -> dict[str, str]:
+class Plaintext(Pieces):
+    """A checkpoint. It checks everything as it is made, so that nothing is refused after the first byte is written."""
+
+    def __init__(self, state: object, metadata: Mapping[str, str] | None) -> None:
+        if tree.KEY in (given := checked_metadata(metadata)):
+            raise ValueError(f"the metadata key {tree.KEY!r} is reserved. Choose another.")
+        for bytes_apart in False, True:  # which takes a newer version of the format
+            try:
+                text, named = flatten(state, tree.FORMAT[0] not in given, bytes_apart)
+                start, ordered = index.encode(named, dict([tree.FORMAT]) | given | {tree.KEY: text})
+                break
+            except index.TooLarge:
+                if bytes_apart:
+                    raise
+        super().__init__(start, ordered, _device_of(list(named.values())))
+
+
+def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata must map strings to strings, got {type(metadata).__name__}.")
     checked = dict(metadata or {})
@@ -73,12 +81,10 @@ def _checked(metadata: Mapping[str, str] | None) -> dict[str, str]:
         if not isinstance(key, str) or not isinstance(value, str):
             raise TypeError(f"metadata must map strings to strings, got {quoted(key)}: {type(value).__name__}.")
         (key + value).encode()  # safetensors refuses a lone surrogate
-    if tree.KEY in checked:
-        raise ValueError(f"the metadata key {tree.KEY!r} is reserved. Choose another.")
     return checked
 
 
-def _device_of(tensors: list[Tensor]) -> torch.device:
+def _device_of(tensors: Sequence[Tensor]) -> torch.device:
     return next((tensor.device for tensor in tensors if tensor.is_cuda), CPU)
 
 

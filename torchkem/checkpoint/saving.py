@@ -12,7 +12,7 @@ from torchkem.age.encrypt import Encryptor, ranges, sealed_size, window_bytes
 from torchkem.age.host import to_tensor
 from torchkem.age.key_text import refuse_to_replace_keys
 from torchkem.age.keys import Recipient, one_or_several
-from torchkem.checkpoint.plaintext import Plaintext
+from torchkem.checkpoint.plaintext import Pieces, Plaintext
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import quoted
 from torchkem.memory import CPU, destination
@@ -93,7 +93,7 @@ def checked_staging(staging: Staging) -> Staging:
     return staging
 
 
-def write(plaintext: Plaintext, encryptor: Encryptor, target: File | Place, progress: bool = False) -> None:
+def write(plaintext: Pieces, encryptor: Encryptor, target: File | Place, progress: bool = False) -> None:
     size = encryptor.preamble_size + sealed_size(plaintext.size)
     _write_rows(_sealed_rows(plaintext, encryptor, kept=False), size, target, "encrypting" if progress else None)
 
@@ -106,7 +106,7 @@ def stage(plaintext: Plaintext, encryptor: Encryptor, staging: Staging) -> list[
     return [_sealed_blob(plaintext, encryptor)]  # whose last step, a copy from the host, waits for the rest
 
 
-def _sealed_rows(plaintext: Plaintext, encryptor: Encryptor, kept: bool) -> Iterator[Tensor]:
+def _sealed_rows(plaintext: Pieces, encryptor: Encryptor, kept: bool) -> Iterator[Tensor]:
     """The file, a window at a time, each on its tensors' device. Unless they are `kept`, the CPU's share a buffer."""
     yield to_tensor(encryptor.preamble())
     step = window_bytes(plaintext.device)

@@ -64,7 +64,7 @@ class Reader(StorageReader):
         if checkpoint_id is not None:
             # Not in read_metadata, whose errors torch swallows.
             directory = directory_at(checkpoint_id, self._options)
-            self._directory, self._index = directory, _read_index(directory, self._identities)
+            self._directory, self._index = directory, read_index(directory, self._identities)
             self._location = os.fsdecode(checkpoint_id)
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
@@ -99,11 +99,14 @@ class Reader(StorageReader):
         for rank in (rank for rank in range(len(shards)) if rank in dealt or values[rank] or blocks[rank]):
             with open_shard(self._directory, shards[rank], self._identities) as file, torch.no_grad():
                 for item in values[rank]:
-                    set_value(item, file.value(item.storage_index.fqn))
+                    self._load_value(item, file, planner, set_value)
                 _fill_tensors(planner, blocks[rank], file)
         done: Future[None] = Future()
         done.set_result(None)
         return done
+
+    def _load_value(self, item: ReadItem, file: ShardFile, planner: LoadPlanner, set_value: ValueSetter) -> None:
+        set_value(item, file.value(item.storage_index.fqn))
 
     def _places(self, items: list[ReadItem]) -> Iterator[tuple[ReadItem, Block | int]]:
         """Each item's block or, if it is no tensor, its rank."""
@@ -118,7 +121,7 @@ class Reader(StorageReader):
             yield item, by_offsets[name][str(tuple(item.storage_index.offset or ()))]
 
 
-def _read_index(directory: Place, identities: list[Identity]) -> Index:
+def read_index(directory: Place, identities: list[Identity]) -> Index:
     if (directory / INDEX).size() is None:
         if parts_in(directory):
             raise CorruptFileError(f"{directory} has shards but no {INDEX}: its save or copy did not finish.")

@@ -28,6 +28,10 @@ def block_key(name: str, offsets: Sequence[int]) -> tuple[Any, ...]:
     return name, *offsets
 
 
+def pickle_key(name: str) -> tuple[str, str]:
+    return name, "pickle"
+
+
 @contextmanager
 def open_shard(directory: Place, shard: Shard, identities: Sequence[Identity]) -> Iterator["ShardFile"]:
     """A CorruptFileError, from the block too, names the shard."""
@@ -78,7 +82,15 @@ class ShardFile:
             raise CorruptFileError("the file decrypts, but is not a shard.")
         return contents
 
+    def pickled(self, name: str) -> bytes | None:
+        """What `protect` stored for an object that a state cannot hold."""
+        return found if isinstance(found := self._contents.get(pickle_key(name)), bytes) else None
+
     def value(self, name: str) -> object:
+        if self.pickled(name) is not None:
+            raise CorruptFileError(
+                f"{quoted(name[:100])} is pickled, so only dcp.load inside torchkem.protect reads it."
+            )
         if name not in self._contents:
             raise CorruptFileError(f"the file lacks {quoted(name[:100])}, which the index lists.")
         return self._contents[name]

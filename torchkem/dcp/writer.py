@@ -136,7 +136,7 @@ class Writer(StorageWriter, AsyncStager):
         for item in plan.items:
             name = item.index.fqn
             if item.type == WriteItemType.BYTE_IO:
-                state[name] = get_value(planner, item)
+                state |= self._stored_value(planner, item)
                 values.append(name)
             elif (tensor := _tensor(planner, item)).numel():
                 assert item.tensor_data is not None
@@ -149,6 +149,9 @@ class Writer(StorageWriter, AsyncStager):
         shard = Shard(name, self._write(plaintext, self._save.directory / name))
         written = _Written(shard, frozenset(one._public_key for one in self._recipients), blocks, values)
         return WriteResult(MetadataIndex(name), plaintext.size, written)
+
+    def _stored_value(self, planner: SavePlanner, item: WriteItem) -> dict[Any, object]:
+        return {item.index.fqn: get_value(planner, item)}
 
     @outside_graphs
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from torchkem.storage.local import LocalPath
-from torchkem.storage.place import File, Location, Place, path_of
+from torchkem.storage.place import File, Item, Location, Place, path_of
 from torchkem.storage.sources import Source
 from torchkem.storage.streams import binary, source_of
 
-__all__ = ["File", "Location", "Options", "Place", "Source", "locate", "open_output", "open_source", "place_of"]
+__all__ = ["File", "Item", "Location", "Options", "Place", "Source", "locate", "open_output", "open_source", "place_of"]
 
 Options = Mapping[str, Any] | None  # for fsspec. A path or a file object ignores them
 

@@ -5,6 +5,7 @@ import fcntl
 import io
 import os
 import re
+import shutil
 import stat
 import warnings
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from torchkem.processes import PerProcess
-from torchkem.storage.place import Place, cannot_rename, temporary_name
+from torchkem.storage.place import Item, Place, cannot_rename, is_taken, temporary_name
 from torchkem.storage.sources import Source
 from torchkem.storage.streams import source_of, write_all
 
@@ -46,6 +47,13 @@ class LocalPath(Place):
 
     def names(self) -> list[str]:
         return os.listdir(self.path) if os.path.isdir(self.path) else []
+
+    def is_directory(self) -> bool:
+        return os.path.isdir(self.path)
+
+    def walk(self) -> Iterator[Item]:
+        for name in sorted(self.names()):
+            yield from _walk(self.path, name, {self.key()})
 
     @contextmanager
     def reading(self, cached: bool = True) -> Iterator[Source]:
@@ -100,6 +108,35 @@ class LocalPath(Place):
                 LocalPath(parent).make_directory()
             os.makedirs(path, exist_ok=True)
             _sync_directory_of(path)
+
+    @contextmanager
+    def new_directory(self, mode: int = 0o777) -> Iterator[Self]:
+        if os.path.exists(path := self.key()) and (not self.is_directory() or self.names()):
+            raise is_taken(self)
+        if os.path.ismount(path):
+            raise OSError(errno.EBUSY, "a mount point cannot be replaced. Name a new folder inside it", self.path)
+        LocalPath(os.path.dirname(path)).make_directory()
+        with _temporary_path(os.path.dirname(path)) as temporary:
+            os.mkdir(temporary, mode)
+            yield type(self)(temporary)
+            _rename(temporary, path)
+
+
+def _walk(root: str, name: str, above: set[str]) -> Iterator[Item]:
+    """`above` has the directories that lead here, to which a link would be a loop."""
+    try:
+        status = os.stat(path := os.path.join(root, name))
+        is_new = stat.S_ISDIR(status.st_mode) and (real := os.path.realpath(path)) not in above
+        names = sorted(os.listdir(path)) if is_new else []
+    except OSError:
+        yield Item(name, "other")
+        return
+    if stat.S_ISREG(status.st_mode):
+        yield Item(name, "file", status.st_size, status.st_mode & 0o777, (status.st_ino, status.st_mtime_ns))
+        return
+    yield Item(name, "directory" if is_new else "other")
+    for child in names:
+        yield from _walk(root, f"{name}/{child}", above | {real})
 
 
 @contextmanager
@@ -196,7 +233,7 @@ def _sync_directory_of(path: str) -> None:
 
 @contextmanager
 def _temporary_path(folder: str) -> Iterator[str]:
-    """A file that is there when the block ends is removed."""
+    """A file or a directory that is there when the block ends is removed."""
     _TEMPORARY().add(path := os.path.join(folder, temporary_name()))
     try:
         yield path
@@ -207,7 +244,11 @@ def _temporary_path(folder: str) -> Iterator[str]:
 def _remove_temporary(path: str) -> None:
     if path in _TEMPORARY():
         with suppress(OSError):  # mostly there is none, and an error here must not hide the one that stopped the write
-            os.unlink(path)
+            if os.path.isdir(path):
+                os.rename(path, f"{path}-old")  # so that no thread adds to it meanwhile
+                shutil.rmtree(f"{path}-old")
+            else:
+                os.unlink(path)
         _TEMPORARY().discard(path)
 
 

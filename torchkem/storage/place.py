@@ -6,14 +6,27 @@ import os
 import secrets
 import socket
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import IO, Any, Self
+from typing import IO, Any, Literal, NamedTuple, Self
 
 from torchkem.errors import InvalidKeyError, holds_secret_key
 from torchkem.storage.sources import Source
 
 Location = str | os.PathLike[str]
 File = Location | IO[bytes] | io.IOBase | socket.socket
+
+UNFINISHED = ".torchkem-unfinished"  # a file in a directory that is being filled where it stands
+
+
+class Item(NamedTuple):
+    """Something in a directory. A dead link, a pipe or what cannot be listed is "other"."""
+
+    name: str  # from the directory down
+    kind: Literal["file", "directory", "other"]
+    size: int = 0
+    mode: int = 0o666
+    version: object = None  # changes when the file does
 
 
 class Place(ABC):
@@ -25,7 +38,7 @@ class Place(ABC):
 
     @abstractmethod
     def __truediv__(self, name: str) -> Self:
-        """A file in this directory."""
+        """A file in this directory, or with an empty name the directory itself."""
 
     @abstractmethod
     def key(self) -> str:
@@ -42,6 +55,13 @@ class Place(ABC):
     @abstractmethod
     def names(self) -> list[str]:
         """Of the files in this directory, if there is one."""
+
+    @abstractmethod
+    def is_directory(self) -> bool: ...
+
+    @abstractmethod
+    def walk(self) -> Iterator[Item]:
+        """Everything under this directory, if there is one. Links are followed."""
 
     @abstractmethod
     def reading(self, cached: bool = True) -> AbstractContextManager[Source]: ...
@@ -66,6 +86,10 @@ class Place(ABC):
     def make_directory(self) -> None:
         """With its parents. Other processes may be making the same ones."""
 
+    @abstractmethod
+    def new_directory(self, mode: int = 0o777) -> AbstractContextManager[Self]:
+        """An empty directory to fill, which is here only if the block succeeds. It never replaces a file."""
+
     def start(self, size: int) -> bytes:
         """Up to `size` bytes of the file as it is now."""
         with self.reading(cached=False) as source:
@@ -87,6 +111,10 @@ def path_of(path: Location, advice: str = "Check the order of the arguments.") -
 
 def temporary_name() -> str:
     return f".torchkem-{secrets.token_hex(8)}.tmp"
+
+
+def is_taken(directory: Place) -> FileExistsError:
+    return FileExistsError(errno.EEXIST, "it exists, and a folder never replaces anything", str(directory))
 
 
 def cannot_rename(target: Place, cause: OSError | None = None) -> OSError:

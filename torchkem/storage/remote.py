@@ -18,7 +18,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from torchkem.processes import PerProcess
 from torchkem.storage.local import LocalPath
-from torchkem.storage.place import Place, cannot_rename, temporary_name
+from torchkem.storage.place import UNFINISHED, Item, Place, cannot_rename, is_taken, temporary_name
 from torchkem.storage.sources import Source
 from torchkem.storage.streams import source_of, write_all
 
@@ -48,7 +48,8 @@ class Url(Place):
         return re.sub(r"(?<=://)[^/]*@|\?\w[\w-]*=.*", "", self.url).rstrip("/") + self._shown_after
 
     def __truediv__(self, name: str) -> Self:
-        return replace(self, path=f"{self.path.rstrip('/')}/{name}", _shown_after=f"{self._shown_after}/{name}")
+        path = f"{self.path.rstrip('/')}/{name}"
+        return replace(self, path=path, _shown_after=f"{self._shown_after}/{name}") if name else self
 
     def _layers(self) -> list[Any]:
         """Any caches, and then the file system behind them. fsspec keeps these for each process."""
@@ -82,6 +83,23 @@ class Url(Place):
             return [posixpath.basename(path) for path in self._fs.ls(self.path, detail=False)]
         except FileNotFoundError:  # as an object store says of an empty directory
             return []
+
+    def is_directory(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self._fs.info(self.path)["type"] == "directory"
+        return False
+
+    def walk(self) -> Iterator[Item]:
+        (fs := self._fs).invalidate_cache()
+        for path, info in sorted(fs.find(self.path, withdirs=True, detail=True).items()):
+            if not (name := path[len(self.path.rstrip("/")) + 1 :].removesuffix("/")):
+                continue
+            if {"", ".", ".."} & set(name.split("/")):  # a store allows such a name, which would lead out of a copy
+                yield Item(name, "other")
+            elif info["type"] == "directory" or path.endswith("/"):
+                yield Item(name, "directory")
+            else:
+                yield Item(name, "file", info["size"], version=info)
 
     @contextmanager
     def reading(self, cached: bool = True) -> Iterator[Source]:
@@ -184,3 +202,20 @@ class Url(Place):
     def make_directory(self) -> None:
         if not self._speaks(_OBJECT_STORES):  # which have none, and would make a bucket
             self._fs.makedirs(self.path, exist_ok=True)
+
+    @contextmanager
+    def new_directory(self, mode: int = 0o777) -> Iterator[Self]:
+        """An object store cannot rename one. So it is filled where it stands, and a file marks it until then."""
+        if self.size() is not None or any(item.kind != "directory" for item in self.walk()):
+            raise is_taken(self)
+        self.make_directory()
+        with (self / UNFINISHED).writing():
+            pass
+        try:
+            yield self
+        except BaseException:
+            with suppress(Exception):  # an error here must not hide the one that stopped the work
+                for item in sorted(self.walk(), key=lambda item: item.name == UNFINISHED):
+                    (self / item.name).remove()
+            raise
+        (self / UNFINISHED).remove()

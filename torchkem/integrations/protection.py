@@ -1,0 +1,89 @@
+"""`protect`."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ContextDecorator, suppress
+
+from torchkem import ops, storage
+from torchkem.age.keys import Identity, Recipient, one_or_several
+from torchkem.age.stanzas import placeholders
+from torchkem.checkpoint.loading import Device
+from torchkem.folders.contents import is_ours, kind_of, shown
+from torchkem.integrations.folder import ACTIVE, Folder
+from torchkem.integrations.routes import PATCHES
+from torchkem.storage import Item, Location, Options, Place
+
+_MOST_LISTED = 5
+
+
+class protect(ContextDecorator):
+    """Inside the block, on every thread, tensor files under `folder` are encrypted. They keep their names.
+
+    That holds for torch.save, safetensors and torch.distributed.checkpoint, and so for the libraries built on them.
+    Saving needs `recipients`, and loading `identities`. With a CUDA `device`, weights are decrypted there.
+    Reading a plain tensor file under `folder` raises, and so does leaving the block after one has appeared.
+
+        with torchkem.protect("out", recipients=recipient, identities=identity):
+            model.save_pretrained("out/final")
+            model = AutoModelForCausalLM.from_pretrained("out/final")
+    """
+
+    # Not a generator, which would end the protection without a word if nothing held it after `__enter__`.
+    def __init__(
+        self,
+        folder: Location,
+        recipients: Recipient | Iterable[Recipient] | None = None,
+        identities: Identity | Iterable[Identity] | None = None,
+        *,
+        device: Device = None,
+        storage_options: Options = None,
+    ) -> None:
+        self._folder = _checked(folder, recipients, identities, device, storage_options)
+        self._before: list[dict[str, Item]] = []  # for each time that it is entered
+
+    def __enter__(self) -> None:
+        self._before.append(_files_in(self._folder.place))
+        PATCHES.install()
+        ACTIVE.append(self._folder)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        ACTIVE.remove(self._folder)
+        PATCHES.remove()
+        if complaint := _about_plain_files(self._folder.place, self._before.pop()):
+            if error is None or isinstance(error, SystemExit):  # whose notes nobody would see
+                raise RuntimeError(complaint)
+            error.add_note(complaint)
+
+
+def _checked(folder: Location, recipients: object, identities: object, device: Device, options: Options) -> Folder:
+    if not str(place := storage.place_of(folder, options)) or place.size() is not None:
+        raise ValueError(f"protect takes a folder, but {shown(place) or 'an empty string'} is not one.")
+    writing = [] if recipients is None else one_or_several(recipients, Recipient)
+    reading = [] if identities is None else one_or_several(identities, Identity)
+    if writing:
+        placeholders(writing)  # refuses those that cannot share a file
+    # Its index is left open: a rank may choose its GPU inside the block.
+    ops.require_device("protect", target := ops.as_device("cpu" if device is None else device))
+    gpu = target if target.type == "cuda" else None
+    spellings = [place.key(), *([text] if "://" in (text := os.fsdecode(folder)) else [])]
+    roots = [f"{spelling.rstrip('/')}/" for spelling in spellings]
+    return Folder(place.pinned(), roots, writing, reading, gpu, options, Identity.generate())
+
+
+def _files_in(folder: Place) -> dict[str, Item]:
+    return {item.name: item for item in folder.walk() if item.kind == "file" and not is_ours(item.name)}
+
+
+def _about_plain_files(folder: Place, before: dict[str, Item]) -> str | None:
+    plain = []
+    for name, item in _files_in(folder).items():
+        with suppress(FileNotFoundError, PermissionError):  # another rank has removed it, or another user wrote it
+            if item != before.get(name) and kind_of(folder / name) == "tensors":
+                plain.append(shown(folder / name))
+    if not plain:
+        return None
+    more = f" and {len(plain) - _MOST_LISTED} more" if len(plain) > _MOST_LISTED else ""
+    return (
+        f"tensors were written UNENCRYPTED to {', '.join(plain[:_MOST_LISTED])}{more}, by a route that "
+        "torchkem.protect does not cover. They are still there: encrypt or remove them."
+    )
