@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv. TORCH names the release to install there.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
+VLLM ?= vllm==0.36.0
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
@@ -8,7 +9,7 @@ BIN := $(abspath $(VENV))/bin
 CHECK := $(BIN)/python -m pytest -q --slow --no-skips
 
 .PHONY: help demo test bench reproduce plots build lint wheel clean
-.PHONY: constant-time counters sanitize sanitize-gpu volume volume-gpu limits fuzz
+.PHONY: constant-time counters sanitize sanitize-gpu volume volume-gpu limits fuzz vllm
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## /  make \1\t/p' Makefile | expand -t 22
@@ -16,10 +17,10 @@ help: ## list these targets
 demo: build ## run a batched key exchange, on the GPU if there is one
 	@$(BIN)/python examples/batched_key_exchange.py
 
-test: build ## run the tests; ARGS goes to pytest
+test: build $(VENV)/.frameworks ## run the tests; ARGS goes to pytest
 	$(BIN)/python -m pytest -q $(ARGS)
 
-bench: build ## measure against the targets and peers; ARGS names suites
+bench: build $(VENV)/.frameworks ## measure against the targets and peers; ARGS names suites
 	$(BIN)/python -m benchmarks $(ARGS)
 
 reproduce: build ## measure the papers' published gains again; needs a GPU
@@ -55,6 +56,10 @@ fuzz: build ## fuzz each parser for a minute with atheris; ARGS may be --seconds
 	$(BIN)/pip install -q --no-build-isolation -e '.[fuzz]'
 	$(BIN)/python tests/fuzz.py $(ARGS)
 
+vllm: ## test the vLLM loader, in an environment of its own; VLLM names the release
+	$(MAKE) build VENV=.venv-vllm TORCH='$(VLLM)'
+	.venv-vllm/bin/python -m pytest -q --slow tests/test_vllm.py $(ARGS)
+
 build: $(VENV)/.tools ## compile for the CPU, and for CUDA if nvcc is on PATH
 	@$(BIN)/python setup.py -q build_ext --inplace
 	@$(MAKE) -s $(VENV)/.installed
@@ -70,11 +75,15 @@ wheel: $(VENV)/.tools ## build a wheel and an sdist in dist/
 	$(BIN)/python -m build --no-isolation --sdist --wheel
 
 clean: ## remove everything that was built or installed here
-	rm -rf .venv build dist torchkem/*.so torchkem.egg-info
+	rm -rf .venv .venv-vllm build dist torchkem/*.so torchkem.egg-info
 
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install '$(TORCH)' 'setuptools>=77' 'pybind11>=2.12' ninja build
+	@touch $@
+
+$(VENV)/.frameworks: pyproject.toml | build
+	$(BIN)/pip install -q --no-build-isolation -e '.[frameworks]'
 	@touch $@
 
 $(VENV)/.installed: pyproject.toml

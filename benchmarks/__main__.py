@@ -8,7 +8,19 @@ from pathlib import Path
 import torch
 
 import torchkem
-from benchmarks import batches, checkpoints, distributed, growth, kems, matrices, products, published, records, storage
+from benchmarks import (
+    batches,
+    checkpoints,
+    distributed,
+    growth,
+    kems,
+    matrices,
+    pipelines,
+    products,
+    published,
+    records,
+    storage,
+)
 from benchmarks.measure import Result, processor_name
 from torchkem.info import describe
 
@@ -31,11 +43,14 @@ SUITES = {
     "checkpoints-cpu": checkpoints.on_two_cores,
     "storage": storage.in_memory,
     "disk": storage.on_disk,
+    "pretrained-gpu": pipelines.on_gpu,
+    "pretrained-cpu": pipelines.on_cpu,
+    "folders": pipelines.folders,
     "distributed": distributed.on_two_ranks,
     "growth": growth.with_size,
     "stages": kems.stages,
 }
-CPU_SUITES = ["cpu", "threads", "records-cpu", "checkpoints-cpu", "distributed", "growth"]
+CPU_SUITES = ["cpu", "threads", "records-cpu", "checkpoints-cpu", "pretrained-cpu", "folders", "distributed", "growth"]
 
 
 def print_row(case: str, value: str, target: str, ratio: str, peer: str) -> None:

@@ -5,6 +5,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import torch
 
 CANARY = torch.tensor([0.125, -0.375, 0.4375, 0.0625, -0.21875, 0.15625, -0.09375, 0.28125])
@@ -25,6 +26,15 @@ def tiny_gpt2():
     with torch.no_grad():
         model.transformer.wpe.weight[-1, : len(CANARY)] = CANARY  # a position that no batch reaches
     return model
+
+
+def downloaded(name):
+    from huggingface_hub import snapshot_download
+
+    try:
+        return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    except Exception as error:
+        pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
 
 
 def tokens(count=4):

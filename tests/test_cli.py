@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from checkpoints import IDENTITY, RECIPIENT, saved, stored_state
+from folders import failure
 
 import torchkem
 from torchkem.cli import main
@@ -24,14 +25,6 @@ def folder(tmp_path, monkeypatch):
     Path("public").write_text(f"{RECIPIENT}\n")
     Path("plain").write_bytes(b"weights")
     Path("a.age").write_bytes(saved(stored_state()))
-
-
-def failure(command):
-    with pytest.raises(SystemExit) as caught:
-        main(command.split())
-    assert caught.value.code.startswith("torchkem: error: ")
-    assert "\n" not in caught.value.code
-    return caught.value.code
 
 
 def test_keygen_encrypt_decrypt(capsys):

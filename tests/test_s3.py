@@ -16,6 +16,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from checkpoints import IDENTITY, RECIPIENT, assert_same, in_forked_child, run
 from dcp_support import unwrapped
+from folders import ENCRYPTED, OTHER, READABLE, model_folder, tree_of
 from support import seeded
 
 import torchkem
@@ -219,3 +220,27 @@ def test_wrong_credentials_and_a_missing_bucket_are_errors(relay, s3):
         torchkem.save(1, s3.url, RECIPIENT, storage_options=relay.options | {"secret": "wrong"})
     with pytest.raises(FileNotFoundError, match="s3://other/a"):
         torchkem.load("s3://other/a.age", IDENTITY, **s3.at)
+
+
+def test_a_folder_is_encrypted_verified_rekeyed_and_decrypted(relay, s3, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    IDENTITY.save("key"), OTHER.save("other"), model_folder("plain")
+    options = ["--storage-options", json.dumps(relay.options)]
+    main(["encrypt", "-i", "key", "-o", s3.folder, "plain", *options])
+    with torchkem.protect(s3.folder, RECIPIENT, **s3.at):
+        dcp.save({"weight": torch.ones(3)}, checkpoint_id=f"{s3.folder}/sub/dcp")
+
+    torchkem.rekey(s3.folder, IDENTITY, OTHER.recipient, **s3.at)
+    main(["verify", "-i", "other", s3.folder, *options])
+    main(["decrypt", "-i", "other", "-o", "opened", s3.folder, *options])
+    found = {name: data for name, data in tree_of("opened").items() if "dcp" not in name}
+    assert found | {"empty": False} == tree_of("plain")
+    assert len(s3.fs.find(s3.folder)) == len(ENCRYPTED + READABLE) + 2
+
+    data = bytearray(s3.fs.cat_file(f"{s3.folder}/weights"))
+    data[5_000_000] ^= 1
+    s3.fs.pipe_file(f"{s3.folder}/weights", bytes(data))
+    with pytest.raises(torchkem.CorruptFileError, match="weights: "):
+        torchkem.rekey(s3.folder, OTHER, RECIPIENT, f"{s3.folder}-new", **s3.at)
+    assert s3.fs.du(f"{s3.folder}-new") == 0
+    main(["encrypt", "-i", "key", "-o", f"{s3.folder}-new", "plain", *options])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from checkpoints import IDENTITY, RECIPIENT, assert_same
-from pipelines import in_the_clear, tiny_config, tiny_gpt2, tokens, watching
+from pipelines import downloaded, in_the_clear, tiny_config, tiny_gpt2, tokens, watching
 
 import torchkem
 from torchkem.cli import main
@@ -47,15 +47,6 @@ def weights(model):
 def logits(model):
     with torch.no_grad():
         return model.eval()(tokens().to(next(model.parameters()).device)).logits
-
-
-def downloaded(name):
-    from huggingface_hub import snapshot_download
-
-    try:
-        return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    except Exception as error:
-        pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
 
 
 @pytest.mark.parametrize("options", [{}, {"dtype": torch.bfloat16}, {"device_map": "auto"}, {"disable_mmap": True}])

@@ -265,7 +265,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         sys.exit(1)
     except KeyboardInterrupt:
-        sys.exit(130)
+        while True:  # a second Ctrl-C may have stopped the removal of a plain folder
+            with suppress(KeyboardInterrupt):
+                local.remove_temporary_files()
+                sys.exit(130)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (DecryptionError, ValueError, ImportError) as error:

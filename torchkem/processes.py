@@ -90,8 +90,9 @@ def side_by_side(tasks: Sequence[Callable[[], Value]], stop: threading.Event) ->
             _OPENMP.omp_set_num_threads(share)
         return task()
 
-    futures = [workers.start(functools.partial(with_share, task)) for task in tasks]
+    futures: list[Future[Value]] = []
     try:
+        futures += (workers.start(functools.partial(with_share, task)) for task in tasks)
         for future in wait(futures, return_when=FIRST_EXCEPTION).done:
             future.result()
     except BaseException:

@@ -103,7 +103,7 @@ PATCHES = Patches(
         "transformers.integrations.accelerate": {"offload_weight": _offload_weight},
         "accelerate.utils.offload": {"offload_weight": _refuse_offload},
         "peft.peft_model": {"PeftModel.load_adapter": _load_adapter},
-        "torch.jit": {"save": _refuse, "RecursiveScriptModule.save": _refuse},
+        "torch.jit": {"save": _refuse, "ScriptModule.save": _refuse, "RecursiveScriptModule.save": _refuse},
         "torch.export": {"save": _refuse},
         "torch.onnx": {"export": _refuse},
         "numpy": {"save": _refuse, "savez": _refuse, "savez_compressed": _refuse},

@@ -47,22 +47,19 @@ class _Outline:
         self._skipping, outline = ExitStack(), self
 
         class Pickler(pickle_module.Pickler):  # type: ignore[misc]
-            def __init__(self, *args: Any, **kwargs: Any) -> None:
-                self.persistent_id: Any = functools.partial(outline._note, self.persistent_id)
-                super().__init__(*args, **kwargs)
+            def __init_subclass__(cls) -> None:  # torch's own, which gives each storage a key
+                torchs = vars(cls)["persistent_id"]
+                cls.persistent_id = lambda self, value: outline._note(value, torchs(self, value))
 
             def dump(self, obj: object) -> None:
-                try:
-                    super().dump(obj)
-                finally:
-                    del self.persistent_id  # a cycle, which would keep the tensors
+                super().dump(obj)
                 # Not sooner: some tensors would refuse to pickle, and a nested torch.save would lose its data.
                 outline._skipping.enter_context(torch.serialization.skip_data())
 
         self.pickle_module = types.SimpleNamespace(__name__=pickle.__name__, Pickler=Pickler)
 
-    def _note(self, persistent_id: Callable[[object], Any], value: object) -> Any:
-        if (found := persistent_id(value)) is not None:
+    def _note(self, value: object, found: Any) -> Any:
+        if found is not None:
             # A typed storage's own way to give the untyped one prints a warning.
             inner = [value] if isinstance(value, UntypedStorage) else vars(value).values()
             self._storages[found[2]] = next(one for one in inner if isinstance(one, UntypedStorage))
@@ -85,7 +82,7 @@ class _Outline:
 
     def pieces(self) -> Pieces:
         (start, *parts), storages = self._parts, [one for one in self._storages.values() if one.nbytes()]
-        self._storages.clear()
+        self._parts, self._storages = [], {}  # a class holds this object until the next collection
         if [part for part in parts if isinstance(part, int)] != [storage.nbytes() for storage in storages]:
             raise RuntimeError("this version of torch.save lays its file out in a way that torchkem does not know.")
         rows = (_row(storage if storage.device.type == "cuda" else storage.cpu()) for storage in storages)

@@ -246,9 +246,8 @@ def _remove_temporary(path: str) -> None:
         with suppress(OSError):  # mostly there is none, and an error here must not hide the one that stopped the write
             if os.path.isdir(path):
                 os.rename(path, f"{path}-old")  # so that no thread adds to it meanwhile
-                shutil.rmtree(f"{path}-old")
-            else:
-                os.unlink(path)
+            os.unlink(path)
+        shutil.rmtree(f"{path}-old", ignore_errors=True)
         _TEMPORARY().discard(path)
 
 
