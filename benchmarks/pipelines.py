@@ -41,7 +41,7 @@ def protected(folder: str, identity: torchkem.Identity, device: str, call: Calla
 
 
 def on_gpu(names: list[str]) -> Iterator[Result]:
-    """A Llama of 6.6 GB on the GPU, on memory-backed storage. Entering and leaving the block is timed too."""
+    """A Llama of 6.4 GB on the GPU, on memory-backed storage. Entering and leaving the block is timed too."""
     identity, model = torchkem.Identity.generate(), llama("cuda", 12, 4096)
     load = partial(transformers().AutoModelForCausalLM.from_pretrained, device_map="cuda")
     for shards, size in ("one file", "50GB"), ("shards of 2 GB", "2GB"):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from pipelines import downloaded
 from support import ROOT, cuda_engines
 
 import torchkem
@@ -95,6 +96,8 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text())
     assert blocks
+    for name in re.findall(r'from_pretrained\("(distilbert/[^"]+)', "".join(blocks)):
+        pytest.importorskip("transformers"), downloaded(name)
     exec("\n".join(blocks), {})
 
 

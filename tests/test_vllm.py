@@ -72,12 +72,14 @@ def test_the_plugin_is_found_and_says_nothing():
 
 
 WEIGHTS = """
-import hashlib, sys, torch, vllm
+import hashlib, sys, torch, vllm.plugins
+from vllm.config import LoadConfig, ModelConfig
 from vllm.model_executor.model_loader import get_model_loader
-config = vllm.EngineArgs(sys.argv[1], load_format=sys.argv[2]).create_engine_config()
-weights = get_model_loader(config.load_config).get_all_weights(config.model_config, torch.nn.Module())
+vllm.plugins.load_general_plugins()
+config, loader = ModelConfig(sys.argv[1]), get_model_loader(LoadConfig(load_format=sys.argv[2]))
+weights = loader.get_all_weights(config, torch.nn.Module())
 digests = {name: hashlib.sha256(tensor.cpu().numpy()).hexdigest() for name, tensor in weights}
-print(">", config.model_config.dtype, len(digests), sorted(digests.items()))
+print(">", config.dtype, len(digests), sorted(digests.items()))
 """
 
 
