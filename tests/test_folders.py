@@ -77,6 +77,7 @@ def zipped(name, data=b"x"):
         (lambda: pickle.dumps({"vocabulary": ["torch"]}), "readable"),
         (lambda: b"\n\x0e\n\x05<unk>\x15\0\0\0\0", "readable"),
         (lambda: b"12345678{", "readable"),
+        (lambda: b"H\0\0\0\0\0\0\0{\x0e\xa5\x01", "readable"),  # TensorBoard's: a length, and its checksum
         (lambda: b"", "readable"),
         (lambda: f"# a comment\r\n{IDENTITY.secret_text().lower()}".encode("utf-16"), "secret"),
     ],

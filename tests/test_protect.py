@@ -23,13 +23,14 @@ import pytest
 import safetensors
 import safetensors.numpy
 import torch
-from checkpoints import IDENTITY, RECIPIENT, assert_same, decrypted, encrypted, run, stored_state
+from checkpoints import IDENTITY, RECIPIENT, assert_same, decrypted, encrypted, raw, run, stored_state
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import safe_open as imported_before
 from safetensors.torch import load_file, load_model, save_file, save_model
 from support import seeded
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchkem
 from torchkem.age.header import INTRO
@@ -251,6 +252,15 @@ def test_every_way_to_spell_a_path(save, load, tmp_path):
             os.remove(os.path.realpath(path))
 
 
+@CODECS
+def test_a_default_device_changes_nothing(save, load, device):
+    with torch.device("meta" if device == "cpu" else device), protect():
+        save(ONES, "out/a")
+        assert load("out/a")["a"].is_cpu
+        torchkem.rekey("out", IDENTITY, RECIPIENT)
+        assert load("out/a")["a"].tolist() == [1, 1, 1]
+
+
 def test_other_files_behave_as_ever():
     with protect(), tempfile.SpooledTemporaryFile() as spooled:
         torch.save(ONES, spooled), torch.save(ONES, "a.pt"), save_file(ONES, "a"), np.save("a.npy", [1])
@@ -424,19 +434,16 @@ def test_wrong_arguments(options, error):
         protect(**options)
 
 
-def copies_to_host(call):
-    """The largest, in bytes."""
-    from torch.utils._python_dispatch import TorchDispatchMode
+def crossing(call):
+    """Its result, and all the bytes that it copied between the host and a GPU."""
 
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, op, types, args=(), kwargs=None):
             result = op(*args, **kwargs or {})
             is_copy = op in (torch.ops.aten.copy_.default, torch.ops.aten._to_copy.default)
-            if is_copy and any(getattr(one, "is_cuda", False) for one in args) != all(
-                getattr(one, "is_cuda", True) for one in (*args, result)
-            ):
+            if is_copy and len({one.device for one in (*args, result) if isinstance(one, torch.Tensor)}) > 1:
                 torch.cuda.synchronize()
-                crossed.append(result.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+                crossed.append(raw(result).numpy().tobytes())
             return result
 
     crossed = []
@@ -456,10 +463,10 @@ def test_only_ciphertext_crosses_between_host_and_gpu(where):
         lambda: torch.load("out/a", where),
     ]
     with protect(device="cuda"):
-        results, crossed = zip(*map(copies_to_host, calls), strict=True)
+        results, crossed = zip(*map(crossing, calls), strict=True)
 
     assert all(len(data) > 40_000_000 and sample not in data for data in crossed)
-    assert sample in copies_to_host(state["weight"].cpu)[1]
+    assert sample in crossing(state["weight"].cpu)[1]
     assert_same(results[3], state)
     assert results[2]["weight"].is_cuda and results[3]["weight"].is_cuda
     assert results[3]["random"].is_cuda == (where == "cuda:0")

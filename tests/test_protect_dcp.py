@@ -145,6 +145,13 @@ def test_a_plain_checkpoint_is_refused_until_the_command_has_encrypted_it():
     assert in_the_clear("plain") and not in_the_clear("out")
 
 
+def test_torchs_writer_of_safetensors():
+    with protect():
+        dcp.save({"weight": CANARY}, storage_writer=dcp.HuggingFaceStorageWriter("out"))
+        dcp.load(found := {"weight": torch.zeros(8)}, storage_reader=dcp.HuggingFaceStorageReader("out"))
+    assert torch.equal(found["weight"], CANARY) and not in_the_clear("out")
+
+
 def test_torchs_converter_and_a_url(tmp_path):
     url = f"memory://{tmp_path.name}"
     with protect(), protect(url):

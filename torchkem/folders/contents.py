@@ -23,13 +23,18 @@ _START_BYTES = 64 << 10
 # Either half may be the one that is damaged, and such a file must not pass for a readable one.
 _ENCRYPTED = re.compile(rb"age-encryption\.org/|.{20,26}-> (mlkem768x25519 |torchkem/)", re.S)
 _TENSORS = re.compile(
-    rb"....\0\0\0\0\{"  # safetensors
+    rb'....\0\0\0\0\{\s*["}]'  # safetensors
     rb"|PK\x03\x04(.{26}[^\0]{1,300}?(FB.\0|\.npy)|.*/data\.pkl)"  # a zip from torch or NumPy
     rb"|\x80[\x02-\x05].*?(l\xfc\x9cF\xf9 j\xa8P\x19|torch\.(_utils|distributed\.checkpoint))"  # torch's pickles
     rb"|\x93NUMPY|GGUF.\0\0\0|\x89HDF\r\n|\x08[\x01-\x1f][\x12\x3a]",  # the last is ONNX
     re.S,
 )
 _SUFFIXES = ".safetensors", ".pt", ".pth", ".ckpt", ".age"  # not .bin, which may be anything
+_REFUSALS: dict[Kind, tuple[type[Exception], str]] = {
+    "tensors": (CorruptFileError, "is a tensor file that is not encrypted, or is damaged."),
+    "stub": (CorruptFileError, "is cut short, or is a Git LFS pointer."),
+    "secret": (ValueError, "holds a secret key, which would be copied readable. Move it."),
+}
 
 
 def kind_of(file: Place) -> Kind:
@@ -68,13 +73,17 @@ def survey(folder: Place) -> Contents:
     return contents
 
 
+def refuse(folder: Place, contents: Contents, kind: Kind) -> None:
+    if contents[kind]:
+        error, reason = _REFUSALS[kind]
+        raise error(f"{shown(folder / contents[kind][0].name)} {reason}")
+
+
 def survey_encrypted(folder: Place) -> Contents:
     """Of a folder in which every tensor file should be encrypted."""
     contents = survey(folder)
-    for item in contents["tensors"]:
-        raise CorruptFileError(f"{shown(folder / item.name)} is a tensor file that is not encrypted, or is damaged.")
-    for item in contents["stub"]:
-        raise CorruptFileError(f"{shown(folder / item.name)} is cut short, or is a Git LFS pointer.")
+    refuse(folder, contents, "tensors")
+    refuse(folder, contents, "stub")
     if not contents["encrypted"] and not contents["distributed"]:
         raise CorruptFileError(f"{folder} holds no encrypted file.")
     return contents

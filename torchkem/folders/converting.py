@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torchkem.age.keys import Identity, Recipient
 from torchkem.errors import CorruptFileError
-from torchkem.folders.contents import Contents, shown, survey
+from torchkem.folders.contents import Contents, refuse, survey
 from torchkem.folders.copying import Copy, as_it_is, decrypted, new_folder, run, unchanged
 from torchkem.storage import Place
 
@@ -12,7 +12,7 @@ from torchkem.storage import Place
 def encrypt_folder(folder: Place, output: Place, recipients: Sequence[Recipient], progress: bool) -> Contents:
     """Encrypts the tensor files, copies the rest, and returns what `folder` holds."""
     contents = survey(folder)
-    refuse_secrets(folder, contents)
+    refuse(folder, contents, "secret")
     if not contents["tensors"]:
         raise ValueError(f"{folder} holds no plain tensor file. To encrypt other files, give one, or a tar archive.")
     with new_folder(folder, contents, output) as target:
@@ -31,8 +31,7 @@ def decrypt_folder(folder: Place, output: Place, identities: Sequence[Identity],
     if not contents["encrypted"]:
         hint = " dcp.load reads a distributed checkpoint, with torchkem.dcp.Reader." if contents["distributed"] else ""
         raise CorruptFileError(f"{folder} holds no file to decrypt.{hint}")
-    for item in contents["stub"]:
-        raise CorruptFileError(f"{shown(folder / item.name)} is cut short, or is a Git LFS pointer.")
+    refuse(folder, contents, "stub")
     with new_folder(folder, contents, output, 0o700) as target:
         copies = [
             Copy(decrypted(folder / item.name, identities), item.size, target / item.name, mode=0o600)
@@ -41,9 +40,3 @@ def decrypt_folder(folder: Place, output: Place, identities: Sequence[Identity],
         rest = contents["distributed"] + contents["tensors"] + contents["secret"] + contents["readable"]
         run(copies + unchanged(folder, rest, target), "decrypting", progress)
     return contents
-
-
-def refuse_secrets(folder: Place, contents: Contents) -> None:
-    """Comes before a copy that is meant to be handed on."""
-    for item in contents["secret"]:
-        raise ValueError(f"{shown(folder / item.name)} holds a secret key, which would be copied readable. Move it.")

@@ -20,8 +20,7 @@ from torchkem import storage
 from torchkem.age.keys import Identity, Recipient, one_or_several
 from torchkem.age.stanzas import placeholders
 from torchkem.eager import outside_graphs, refuse_recording
-from torchkem.folders.contents import DISTRIBUTED, Contents, checkpoints_in, shown, survey_encrypted
-from torchkem.folders.converting import refuse_secrets
+from torchkem.folders.contents import DISTRIBUTED, Contents, checkpoints_in, refuse, shown, survey_encrypted
 from torchkem.folders.copying import Copy, decrypted, new_folder, run, size_of, unchanged
 from torchkem.folders.distributed import INDEX, Checkpoint
 from torchkem.storage import File, Item, Options, Place, background
@@ -103,7 +102,7 @@ class _Rekeying:
     progress: bool
 
     def elsewhere(self, folder: Place, contents: Contents, output: Place) -> None:
-        refuse_secrets(folder, contents)
+        refuse(folder, contents, "secret")
         checkpoints = {name: Checkpoint(folder / name, self.identities) for name in checkpoints_in(contents)}
         with new_folder(folder, contents, output) as target:
             files = [self._copy(folder / item.name, item, target / item.name) for item in contents["encrypted"]]
@@ -123,8 +122,8 @@ class _Rekeying:
             for directory in {(folder / name).key(): folder / name for name in checkpoints_in(contents)}.values():
                 file, draft = directory / INDEX, directory / f"{_DRAFT}index"
                 if self._mark(header := file.start(_HEADER_BYTES) if file.size() else b"") in done:
-                    shards = (name for name in directory.names() if name.startswith("dcp-rank"))
-                    stale += [directory / name for name in shards if self._mark(name.encode()) not in done]
+                    parts = (name for name in directory.names() if DISTRIBUTED.fullmatch(name) and name != INDEX)
+                    stale += [directory / name for name in parts if self._mark(name.encode()) not in done]
                     continue
                 checkpoints.append((checkpoint := Checkpoint(directory, self.identities), directory, draft))
                 landings.append(_Landing(file, header, draft, stack.enter_context(checkpoint.claimed(draft))))

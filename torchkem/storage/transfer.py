@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,7 +33,10 @@ def aside(device: torch.device) -> Iterator[None]:
 
 def host_buffer(size: int, device: torch.device) -> Tensor:
     """For bytes on their way to or from `device`."""
-    return torch.empty(size, dtype=torch.uint8, device=CPU, pin_memory=device.type == "cuda")
+    if device.type == "cuda":
+        return torch.empty(size, dtype=torch.uint8, device=CPU, pin_memory=True)
+    # glibc cannot give one of torch's aligned blocks the hole that the last one left, so they would pile up.
+    return torch.from_numpy(np.empty(size, np.uint8))
 
 
 def download(windows: Iterable[Tensor]) -> Iterator[Tensor]:
