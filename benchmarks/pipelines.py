@@ -41,10 +41,10 @@ def protected(folder: str, identity: torchkem.Identity, device: str, call: Calla
 
 
 def on_gpu(names: list[str]) -> Iterator[Result]:
-    """A Llama of 6.4 GB on the GPU, on memory-backed storage. Entering and leaving the block is timed too."""
-    identity, model = torchkem.Identity.generate(), llama("cuda", 12, 4096)
+    """A Llama of 3.4 GB on the GPU, on memory-backed storage. Entering and leaving the block is timed too."""
+    identity, model = torchkem.Identity.generate(), llama("cuda", 6, 4096)
     load = partial(transformers().AutoModelForCausalLM.from_pretrained, device_map="cuda")
-    for shards, size in ("one file", "50GB"), ("shards of 2 GB", "2GB"):
+    for shards, size in ("one file", "50GB"), ("shards of 1 GB", "1GB"):
         save = partial(model.save_pretrained, max_shard_size=size)
         with tempfile.TemporaryDirectory(dir=STORAGE) as ours, tempfile.TemporaryDirectory(dir=STORAGE) as plain:
             for name, call in ("save_pretrained", save), ("from_pretrained", load):

@@ -298,6 +298,7 @@ def dump(path):
         lambda path: Path(path).write_bytes(safetensors.torch.save(ONES)),
         lambda path: (torch.save(ONES, "elsewhere"), shutil.move("elsewhere", path)),
         lambda path: (np.savez("elsewhere.npz", a=[1]), shutil.copy("elsewhere.npz", path)),
+        lambda path: safetensors.serialize_file({}, path),
         dump,
     ],
 )
@@ -322,7 +323,6 @@ def test_leaving_raises_if_a_plain_tensor_file_has_appeared(write):
         lambda path: torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save(path),
         lambda path: torch.export.save(None, path),
         lambda path: torch.onnx.export(torch.nn.Linear(1, 1), (torch.ones(1),), path),
-        lambda path: safetensors.serialize_file({}, path),
     ],
 )
 def test_formats_that_it_cannot_encrypt_are_refused(write):

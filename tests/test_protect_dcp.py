@@ -70,7 +70,10 @@ def test_each_way_to_save_is_encrypted(how, device):
     torchkem.verify("out", IDENTITY)
     if how in SAVES:
         assert_same(load(state(0), "out/run"), state(2))
-    with pytest.raises(Exception, match=r"metadata|^$"):
+    for identities in None, torchkem.Identity.generate():
+        with protect(identities=identities), pytest.raises(torchkem.WrongKeyError):
+            loaded(checkpoint_id="out/run")
+    with pytest.raises(AssertionError, match="metadata"):
         loaded(checkpoint_id="out/run")
 
 
@@ -140,7 +143,7 @@ def test_a_plain_checkpoint_is_refused_until_the_command_has_encrypted_it():
     main(["encrypt", "-r", str(RECIPIENT), "-o", "out", "plain"])
     with protect():
         assert_same(loaded(checkpoint_id="out"), loaded(checkpoint_id="plain"))
-    with protect("plain"), pytest.raises(Exception, match=r"not an encrypted one|^$"):
+    with protect("plain"), pytest.raises(torchkem.CorruptFileError, match="not an encrypted one"):
         loaded(checkpoint_id="plain")
     assert in_the_clear("plain") and not in_the_clear("out")
 

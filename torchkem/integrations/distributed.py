@@ -20,7 +20,7 @@ from torchkem.dcp.values import ValueSetter
 from torchkem.folders.contents import shown
 from torchkem.folders.copying import naming
 from torchkem.integrations.folder import Folder, covering
-from torchkem.storage import place_of
+from torchkem.storage import Place, place_of
 
 _TORCHS_WRITERS = "FileSystemWriter", "FsspecWriter"
 _TORCHS_INDICES = ".metadata", "__0.metadata"
@@ -74,16 +74,30 @@ def create_stream(original: Any, self: Any, /, path: Any, mode: str) -> Any:
     if mode not in ("rb", "wb") or (folder := covering(path)) is None:
         return original(self, path, mode)
     if mode == "rb":
-        identities = folder.for_reading(place := folder.locate(path))
-        with naming(place):
-            return age_file.Reader(place, identities)
+        return _opened(folder, place_of(path))
     if _has(folder, directory := os.path.dirname(path), INDEX):
         raise ValueError(f"{shown(directory)} holds a checkpoint of torchkem.dcp, which would hide this one.")
     return age_file.Writer(folder.locate(path), folder.for_writing(path))
 
 
+def load(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """torch swallows the errors of `read_metadata`, so the keys are tried first."""
+    reader = kwargs.get("storage_reader")
+    location = kwargs.get("checkpoint_id") or _location_of(reader)
+    if not isinstance(reader, dcp.Reader) and (folder := covering(location)):
+        for name in [name for name in (INDEX, *_TORCHS_INDICES) if _has(folder, location, name)][:1]:
+            _opened(folder, place_of(location, folder.options) / name).close()
+    return original(*args, **kwargs)
+
+
+def _opened(folder: Folder, file: Place) -> age_file.Reader:
+    identities = folder.for_reading(file)
+    with naming(file):
+        return age_file.Reader(file, identities)
+
+
 def read_metadata(original: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The reader's methods are patched, and not `dcp.load`, since frameworks call them too."""
+    """The reader's methods are patched, since frameworks also call them without `dcp.load`."""
     vars(self).pop("torchkem_reader", None)
     folder = covering(location := _location_of(self))
     if folder is None or (_uses_streams(self) and not _has(folder, location, INDEX)):

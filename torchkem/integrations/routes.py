@@ -87,10 +87,11 @@ _LIGHTNING = {"TorchCheckpointIO.save_checkpoint": _save_checkpoint}
 PATCHES = Patches(
     {
         "torch.serialization": {"save": torch_files.save, "load": torch_files.load},
-        "safetensors": {"safe_open": safetensors_files.safe_open, "serialize_file": _refuse},
+        "safetensors": {"safe_open": safetensors_files.safe_open},
         "safetensors.torch": {"save_file": safetensors_files.save_file, "load": safetensors_files.load},
         "safetensors.numpy": {"save_file": safetensors_files.save_arrays},
         "torch.distributed.checkpoint.state_dict_saver": {"save": _of_dcp("save"), "async_save": _of_dcp("async_save")},
+        "torch.distributed.checkpoint.state_dict_loader": {"load": _of_dcp("load")},
         "torch.distributed.checkpoint.filesystem": {
             "FileSystem.create_stream": _of_dcp("create_stream"),
             "FileSystemReader.read_metadata": _of_dcp("read_metadata"),
@@ -103,6 +104,7 @@ PATCHES = Patches(
         "transformers.integrations.accelerate": {"offload_weight": _offload_weight},
         "accelerate.utils.offload": {"offload_weight": _refuse_offload},
         "peft.peft_model": {"PeftModel.load_adapter": _load_adapter},
+        **{f"safetensors.{name}": {"save_file": _refuse} for name in ("flax", "mlx", "paddle", "tensorflow")},
         "torch.jit": {"save": _refuse, "ScriptModule.save": _refuse, "RecursiveScriptModule.save": _refuse},
         "torch.export": {"save": _refuse},
         "torch.onnx": {"export": _refuse},
