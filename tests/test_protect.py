@@ -252,6 +252,13 @@ def test_every_way_to_spell_a_path(save, load, tmp_path):
             os.remove(os.path.realpath(path))
 
 
+def test_a_folder_that_becomes_a_link():
+    with protect("later"):
+        os.symlink("out", "later")
+        torch.save(ONES, "later/a")
+    assert is_encrypted("out/a")
+
+
 @CODECS
 def test_a_default_device_changes_nothing(save, load, device):
     with torch.device("meta" if device == "cpu" else device), protect():

@@ -1,5 +1,6 @@
 """Killing and resuming Trainer, Accelerate, Lightning and FSDP inside `protect`."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 from checkpoints import IDENTITY
-from pipelines import in_the_clear
+from pipelines import CANARY, in_the_clear
 from support import ROOT
 
 import torchkem
@@ -68,6 +69,17 @@ def test_lightning_spawns_a_process_that_saves_and_hands_back_its_weights_encryp
     paths = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
     python("job.py", cwd=tmp_path, env=ONE_THREAD | {"PYTHONPATH": paths, "TMPDIR": str(tmp_path)})
     assert len(list(tmp_path.glob("out/checkpoints/*.ckpt"))) == 1
+
+
+@pytest.mark.parametrize("package", ["lightning.fabric", "lightning_fabric"])
+@pytest.mark.parametrize("protocol", ["", "file://", "memory://"])
+def test_fabric_under_both_its_names_saves_to_a_path_or_a_url(tmp_path, package, protocol):
+    folder = f"{protocol}{tmp_path}/out"
+    with torchkem.protect(folder, IDENTITY.recipient, IDENTITY):
+        fabric = importlib.import_module(package).Fabric(accelerator="cpu")
+        fabric.save(f"{folder}/new/a.ckpt", {"weight": CANARY})
+        assert fabric.load(f"{folder}/new/a.ckpt")["weight"].equal(CANARY)
+    torchkem.verify(folder, IDENTITY)
 
 
 def test_the_trainer_example_resumes(tmp_path, device):

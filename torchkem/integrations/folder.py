@@ -30,7 +30,7 @@ _HANDED_BACK = ".temp.ckpt"
 @dataclass(frozen=True, eq=False, repr=False)
 class Folder:
     place: Place
-    roots: Sequence[str]  # its real path, or the ways that its URL is spelled. Each ends in a slash
+    roots: Sequence[str]  # where it really is, and as it was given. Each ends in a slash
     recipients: list[Recipient]
     identities: list[Identity]
     gpu: torch.device | None
@@ -103,5 +103,5 @@ def _spellings(location: str) -> list[str]:
         return [location]
     if not location or "\0" in location:
         return []
-    parents = map(str, PurePath(os.path.abspath(location)).parents)
-    return [os.path.realpath(path) for path in (location, *parents)]
+    parents = map(str, PurePath(absolute := os.path.abspath(location)).parents)
+    return [absolute, *map(os.path.realpath, (location, *parents))]

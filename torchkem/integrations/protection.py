@@ -65,8 +65,8 @@ def _checked(folder: Location, recipients: object, identities: object, device: D
     # Its index is left open: a rank may choose its GPU inside the block.
     ops.require_device("protect", target := ops.as_device("cpu" if device is None else device))
     gpu = target if target.type == "cuda" else None
-    spellings = [place.key(), *([text] if "://" in (text := os.fsdecode(folder)) else [])]
-    roots = [f"{spelling.rstrip('/')}/" for spelling in spellings]
+    given = text if "://" in (text := os.fsdecode(folder)) else os.path.abspath(text)  # it may yet become a link
+    roots = [f"{spelling.rstrip('/')}/" for spelling in (place.key(), given)]
     return Folder(place.pinned(), roots, writing, reading, gpu, options, Identity.generate())
 
 
