@@ -83,7 +83,7 @@ $(VENV)/.tools:
 	@touch $@
 
 $(VENV)/.frameworks: pyproject.toml | build
-	$(BIN)/pip install -q --no-build-isolation -e '.[frameworks]'
+	$(BIN)/pip install -q --no-compile --no-build-isolation -e '.[frameworks]'
 	@touch $@
 
 $(VENV)/.installed: pyproject.toml

@@ -176,6 +176,8 @@ def test_open_files_are_covered(opened):
     with protect():
         with opened("out/a", "wb") as file:
             torch.save(ONES, file)
+            with pytest.raises(ValueError, match="takes a whole file"):
+                torch.save(ONES, file)
         with opened("out/a", "rb") as file:
             assert_same(torch.load(file), ONES)
     with opened("out/a", "rb") as file:

@@ -94,7 +94,7 @@ def _locations(file: Any) -> list[str]:
             found.append(os.readlink(f"/proc/self/fd/{file.fileno()}"))
             if os.path.samefile(file.name, found[-1]) and not isinstance(file.name, int):  # it may be a link
                 found.append(os.fsdecode(file.name))
-    return [location for location in found if "://" in location or location.startswith("/") or os.path.exists(location)]
+    return [location for location in found if not location.startswith(("pipe:[", "socket:["))]
 
 
 def _spellings(location: str) -> list[str]:

@@ -31,6 +31,8 @@ _MOST_GPUS = 128  # torch's limit
 def save(original: Any, /, obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
     if (folder := covering(f)) is None:
         return original(obj, f, *args, **kwargs)
+    if hasattr(f, "seekable") and f.seekable() and f.tell():
+        raise ValueError("in a protected folder, torch.save takes a whole file: what it appended could not be read.")
     given = inspect.signature(original).bind(obj, f, *args, **kwargs).arguments
     options = {name: value for name, value in given.items() if name == "pickle_protocol"}
     with closing(_Outline(given.get("pickle_module", pickle))) as outline:
