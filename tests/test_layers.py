@@ -21,7 +21,7 @@ LAYERS = [
     "rings",
     "ops",
     "eager storage",
-    "errors memory processes progress signals slicing torch_internals _build_info __version__",
+    "dcp_names errors memory processes progress signals slicing torch_internals _build_info __version__",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 MAY_INCLUDE = {

@@ -36,6 +36,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def shown(value: object) -> str:
+    return printable(str(value))
+
+
 def quoted(value: object) -> str:
     """An argument that should be a name, for an error. Bytes and tensors may be keys, so only their type is shown."""
     if isinstance(value, str):

@@ -86,7 +86,7 @@ class _Flattener:
             case dict() if not is_key:
                 return self._mapping(value, path)
             case np.ndarray() if not is_key and not isinstance(value, np.ma.MaskedArray):
-                return ["ndarray", self._store(_from_numpy(value, path), path)]
+                return ["ndarray", self._store(from_numpy(value, path), path)]
         if node := self._node_of_version_2(value, path, is_key):
             self.version = 2
             return node
@@ -174,7 +174,7 @@ def unfit(tensor: Tensor) -> tuple[str, str] | None:
     return None
 
 
-def _from_numpy(array: np.ndarray, path: Path) -> Tensor:
+def from_numpy(array: np.ndarray, path: Path) -> Tensor:
     try:
         dense = np.require(array, array.dtype.newbyteorder("="), ["C", "W", "E", "A"])
         # NumPy calls an array contiguous whatever the strides of its dimensions of one or none. Flattening drops them.

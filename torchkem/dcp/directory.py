@@ -1,4 +1,4 @@
-"""A checkpoint's directory: the names of its files, and how one save takes the place of others.
+"""A checkpoint's directory: how one save takes the place of others.
 
 Saves may overlap, on file systems with no locks. Each leaves a claim as it starts. To land, it writes a draft of the
 index, checks that its claim is still there, and renames the draft. Before that rename it removes the claims that it
@@ -6,29 +6,20 @@ saw as it started, and then their drafts. Such an earlier save has by then eithe
 or its rename fails. So its shards are safe to remove, once the new index has been read back.
 """
 
-import re
-import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from torchkem.age.key_text import refuse_to_replace_keys
+from torchkem.dcp_names import INDEX, PART, UNDER_WAY, new_name
 from torchkem.processes import PerProcess
 from torchkem.storage import Location, Options, Place, place_of
 
-INDEX = "dcp-index.age"
-# Each save writes new names, so that it never touches a file of the checkpoint that is already there.
-PART = re.compile(r"dcp-(rank[0-9]{1,9}|index)-[0-9a-f]{32}\.age")
-_UNDER_WAY = re.compile(r"(dcp-index-[0-9a-f]{32})\.(claim|age)")  # a claim, or its draft
 _COMPARED_BYTES = 4096  # of an index, whose header is random
 
 # By directory.
 _LOCKS: PerProcess[dict[str, threading.RLock]] = PerProcess(dict)
 _LAST_CALLED: PerProcess[dict[str, int]] = PerProcess(dict)  # when its newest save was called
-
-
-def new_name(stem: str) -> str:
-    return f"dcp-{stem}-{secrets.token_hex(16)}.age"
 
 
 def directory_at(location: Location, options: Options) -> Place:
@@ -54,7 +45,7 @@ class Claim:
             _LAST_CALLED()[key] = called
             # In this order, since a save has its claim before any of its parts.
             self._earlier_parts = parts_in(directory)
-            self._earlier_saves = {found[1] for found in map(_UNDER_WAY.fullmatch, directory.names()) if found}
+            self._earlier_saves = {found[1] for found in map(UNDER_WAY.fullmatch, directory.names()) if found}
             with self._claim.writing():
                 pass
 

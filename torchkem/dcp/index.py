@@ -16,7 +16,7 @@ import torch
 
 from torchkem.checkpoint.index import DTYPE_NAMES, DTYPES, MAX_DIMENSIONS
 from torchkem.checkpoint.tree import MAX_DEPTH
-from torchkem.dcp.directory import PART
+from torchkem.dcp_names import PART
 from torchkem.errors import CorruptFileError, quoted
 
 VERSION = 1

@@ -26,10 +26,11 @@ from torchkem.age.keys import Identity, one_or_several
 from torchkem.checkpoint.index import Entry
 from torchkem.checkpoint.loading import read_state
 from torchkem.dcp import index
-from torchkem.dcp.directory import INDEX, directory_at, parts_in
+from torchkem.dcp.directory import directory_at, parts_in
 from torchkem.dcp.index import Block, Index, Sharded
 from torchkem.dcp.shards import ShardFile, open_shard
 from torchkem.dcp.values import ValueSetter
+from torchkem.dcp_names import INDEX
 from torchkem.eager import outside_graphs
 from torchkem.errors import CorruptFileError
 from torchkem.memory import CPU

@@ -20,11 +20,12 @@ from torchkem.age.stanzas import placeholders
 from torchkem.checkpoint import saving
 from torchkem.checkpoint.plaintext import Plaintext
 from torchkem.dcp import index
-from torchkem.dcp.directory import Claim, directory_at, new_name
+from torchkem.dcp.directory import Claim, directory_at
 from torchkem.dcp.index import Block, Index, Shape, Shard, Sharded
 from torchkem.dcp.shards import block_key
 from torchkem.dcp.staging import staged_copy
 from torchkem.dcp.values import get_value
+from torchkem.dcp_names import new_name
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import quoted
 from torchkem.storage import Location, Options, Place, transfer

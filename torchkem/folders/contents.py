@@ -8,7 +8,8 @@ from collections import defaultdict
 from typing import Literal
 
 from torchkem.age.header import INTRO
-from torchkem.errors import CorruptFileError, holds_secret_key, printable
+from torchkem.dcp_names import DISTRIBUTED
+from torchkem.errors import CorruptFileError, holds_secret_key, shown
 from torchkem.processes import side_by_side
 from torchkem.storage import Item, Place
 from torchkem.storage.place import UNFINISHED
@@ -16,8 +17,6 @@ from torchkem.storage.place import UNFINISHED
 # A "stub" is what is left of a tensor file, and "distributed" is a part of a checkpoint of `torchkem.dcp`.
 Kind = Literal["encrypted", "distributed", "tensors", "stub", "secret", "readable", "directory"]
 Contents = dict[Kind, list[Item]]
-
-DISTRIBUTED = re.compile(r"dcp-index\.age|dcp-(rank[0-9]{1,9}|index)-[0-9a-f]{32}\.(age|claim)")
 
 _START_BYTES = 64 << 10
 # Either half may be the one that is damaged, and such a file must not pass for a readable one.
@@ -92,7 +91,3 @@ def survey_encrypted(folder: Place) -> Contents:
 def checkpoints_in(contents: Contents) -> list[str]:
     """The directories of its distributed checkpoints."""
     return sorted({posixpath.dirname(item.name) for item in contents["distributed"]})
-
-
-def shown(file: object) -> str:
-    return printable(str(file))

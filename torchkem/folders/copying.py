@@ -16,8 +16,8 @@ from torchkem.age.encrypt import window_bytes
 from torchkem.age.file import Writer
 from torchkem.age.key_text import refuse_to_replace_keys
 from torchkem.age.keys import Identity, Recipient
-from torchkem.errors import DecryptionError
-from torchkem.folders.contents import Contents, shown
+from torchkem.errors import DecryptionError, shown
+from torchkem.folders.contents import Contents
 from torchkem.memory import CPU
 from torchkem.processes import side_by_side
 from torchkem.progress import progress_bar

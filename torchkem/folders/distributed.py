@@ -10,16 +10,14 @@ from torchkem.age.encrypt import Encryptor
 from torchkem.age.keys import Identity, Recipient
 from torchkem.checkpoint import saving
 from torchkem.checkpoint.plaintext import Plaintext
+from torchkem.dcp_names import new_name
 from torchkem.folders.copying import Copy, naming
 from torchkem.memory import CPU
 from torchkem.storage import Place
 
-INDEX = "dcp-index.age"
-
 
 class Checkpoint:
     def __init__(self, directory: Place, identities: Sequence[Identity]) -> None:
-        from torchkem.dcp.directory import new_name
         from torchkem.dcp.reader import read_index
 
         self._directory, self._identities = directory, list(identities)

@@ -4,7 +4,6 @@ In place, a folder's files are all written as drafts before any is replaced, so 
 lists the new files until the last has landed. After a kill, the next run reads it and does only what is left.
 """
 
-import errno
 import functools
 import hashlib
 import os
@@ -19,12 +18,14 @@ from torch import Tensor
 from torchkem import storage
 from torchkem.age.keys import Identity, Recipient, one_or_several
 from torchkem.age.stanzas import placeholders
+from torchkem.dcp_names import DISTRIBUTED, INDEX
 from torchkem.eager import outside_graphs, refuse_recording
-from torchkem.folders.contents import DISTRIBUTED, Contents, checkpoints_in, refuse, shown, survey_encrypted
+from torchkem.errors import shown
+from torchkem.folders.contents import Contents, checkpoints_in, refuse, survey_encrypted
 from torchkem.folders.copying import Copy, decrypted, new_folder, run, size_of, unchanged
-from torchkem.folders.distributed import INDEX, Checkpoint
+from torchkem.folders.distributed import Checkpoint
 from torchkem.storage import File, Item, Options, Place, background
-from torchkem.storage.local import LocalPath
+from torchkem.storage.local import LocalPath, expect_writable
 from torchkem.storage.streams import write_all
 
 _NOTE, _DRAFT = ".torchkem-rekey", ".torchkem-rekey-"
@@ -170,8 +171,7 @@ def _with_draft(folder: Place, name: str) -> tuple[Place, Place]:
     """The file that this name leads to, and its draft beside it. A later run takes the same name for that."""
     if isinstance(folder, LocalPath):
         directory, name = os.path.split(path := (folder / name).key())
-        if not os.access(path, os.W_OK, effective_ids=True):  # which would otherwise show after others had landed
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        expect_writable(path)  # now, and not after others have landed
         folder = LocalPath(directory)
     draft = _DRAFT + hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
     return folder / name, folder / posixpath.join(posixpath.dirname(name), draft)

@@ -14,10 +14,10 @@ from torch.distributed.checkpoint.planner import LoadPlanner, ReadItem, SavePlan
 
 from torchkem import dcp
 from torchkem.age import file as age_file
-from torchkem.dcp.directory import INDEX
 from torchkem.dcp.shards import ShardFile, pickle_key
 from torchkem.dcp.values import ValueSetter
-from torchkem.folders.contents import shown
+from torchkem.dcp_names import INDEX
+from torchkem.errors import shown
 from torchkem.folders.copying import naming
 from torchkem.integrations.folder import Folder, covering
 from torchkem.storage import Place, place_of
@@ -42,7 +42,7 @@ def _with_our_writer(kwargs: dict[str, Any], in_background: bool) -> dict[str, A
         return kwargs
     folder.for_writing(location)
     is_torchs = writer is None or (type(writer).__name__ in _TORCHS_WRITERS and type(writer).__module__[:6] == "torch.")
-    if is_torchs and kwargs.get("use_collectives", True) and not _has(folder, location, *_TORCHS_INDICES):
+    if is_torchs and kwargs.get("use_collectives", True) and not _found(folder, location, *_TORCHS_INDICES):
         ours = _Writer(location, folder.recipients, storage_options=folder.options)  # type: ignore[abstract]
         if writer:
             writer.reset(kwargs.get("checkpoint_id"))  # as torch would, for its next use
@@ -66,8 +66,10 @@ def _location_of(storage: Any) -> Any:
     return fs.unstrip_protocol(str(location)) if location and fs else location
 
 
-def _has(folder: Folder, location: Any, *names: str) -> bool:
-    return any((place_of(location, folder.options) / name).size() is not None for name in names)
+def _found(folder: Folder, location: Any, *names: str) -> Place | None:
+    """The first of these files that the directory has."""
+    files = (place_of(location, folder.options) / name for name in names)
+    return next((file for file in files if file.size() is not None), None)
 
 
 def create_stream(original: Any, self: Any, /, path: Any, mode: str) -> Any:
@@ -75,7 +77,7 @@ def create_stream(original: Any, self: Any, /, path: Any, mode: str) -> Any:
         return original(self, path, mode)
     if mode == "rb":
         return _opened(folder, place_of(path))
-    if _has(folder, directory := os.path.dirname(path), INDEX):
+    if _found(folder, directory := os.path.dirname(path), INDEX):
         raise ValueError(f"{shown(directory)} holds a checkpoint of torchkem.dcp, which would hide this one.")
     return age_file.Writer(folder.locate(path), folder.for_writing(path))
 
@@ -84,9 +86,9 @@ def load(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """torch swallows the errors of `read_metadata`, so the keys are tried first."""
     reader = kwargs.get("storage_reader")
     location = kwargs.get("checkpoint_id") or _location_of(reader)
-    if not isinstance(reader, dcp.Reader) and (folder := covering(location)):
-        for name in [name for name in (INDEX, *_TORCHS_INDICES) if _has(folder, location, name)][:1]:
-            _opened(folder, place_of(location, folder.options) / name).close()
+    folder = None if isinstance(reader, dcp.Reader) else covering(location)
+    if folder and (index := _found(folder, location, INDEX, *_TORCHS_INDICES)):
+        _opened(folder, index).close()
     return original(*args, **kwargs)
 
 
@@ -100,7 +102,7 @@ def read_metadata(original: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any
     """The reader's methods are patched, since frameworks also call them without `dcp.load`."""
     vars(self).pop("torchkem_reader", None)
     folder = covering(location := _location_of(self))
-    if folder is None or (_uses_streams(self) and not _has(folder, location, INDEX)):
+    if folder is None or (_uses_streams(self) and not _found(folder, location, INDEX)):
         return original(self, *args, **kwargs)
     self.torchkem_reader = _Reader(location, folder.for_reading(location), storage_options=folder.options)
     metadata = self.torchkem_reader.read_metadata()

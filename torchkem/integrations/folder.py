@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -18,10 +18,8 @@ from torchkem.age.keys import Identity, Recipient
 from torchkem.checkpoint import saving
 from torchkem.checkpoint.plaintext import Pieces
 from torchkem.eager import refuse_recording
-from torchkem.errors import WrongKeyError
-from torchkem.folders.contents import shown
+from torchkem.errors import WrongKeyError, shown
 from torchkem.storage import File, Options, Place, background
-from torchkem.storage.local import LocalPath
 
 # A process that Lightning has spawned hands its weights back in a file of this name, in a temporary directory.
 _HANDED_BACK = ".temp.ckpt"
@@ -68,7 +66,7 @@ def covering(file: object) -> Folder | None:
     holding = [folder for folder in active if any(name.startswith(tuple(folder.roots)) for name in names)]
     if not holding and any(name.endswith(f"/{_HANDED_BACK}/") for name in names):
         key = active[0].passing_key
-        return Folder(LocalPath(tempfile.gettempdir()), [], [key.recipient], [key], None, None, key)
+        return replace(active[0], recipients=[key.recipient], identities=[key], gpu=None)
     return max(reversed(holding), key=lambda folder: len(folder.roots[0]), default=None)
 
 
@@ -78,8 +76,7 @@ def to_read(file: object) -> Folder | None:
         start = file.read(len(INTRO))
         file.seek(-len(start), os.SEEK_CUR)
         if start == INTRO:
-            last, identities = active[-1], [identity for folder in active for identity in folder.identities]
-            return Folder(last.place, [], [], identities, last.gpu, None, last.passing_key)
+            return replace(active[-1], identities=[identity for folder in active for identity in folder.identities])
     return covering(file)
 
 

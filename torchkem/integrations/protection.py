@@ -8,7 +8,8 @@ from torchkem import ops, storage
 from torchkem.age.keys import Identity, Recipient, one_or_several
 from torchkem.age.stanzas import placeholders
 from torchkem.checkpoint.loading import Device
-from torchkem.folders.contents import is_ours, kind_of, shown
+from torchkem.errors import shown
+from torchkem.folders.contents import is_ours, kind_of
 from torchkem.integrations.folder import ACTIVE, Folder
 from torchkem.integrations.routes import PATCHES
 from torchkem.storage import Item, Location, Options, Place

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from torchkem import storage
-from torchkem.folders.contents import shown
+from torchkem.errors import shown
 from torchkem.integrations import safetensors_files, torch_files
 from torchkem.integrations.folder import ACTIVE, Folder, covering
 from torchkem.integrations.patches import Handler, Patches

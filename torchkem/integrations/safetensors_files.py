@@ -3,12 +3,10 @@
 import io
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from torchkem.checkpoint import index, random_access
-from torchkem.checkpoint.flattening import unfit
+from torchkem.checkpoint.flattening import from_numpy, unfit
 from torchkem.checkpoint.loading import resolve
 from torchkem.checkpoint.plaintext import Pieces, checked_metadata
 from torchkem.eager import outside_graphs
@@ -31,8 +29,7 @@ def save_file(original: Any, /, tensors: Any, filename: Any, metadata: Any = Non
 def save_arrays(original: Any, /, tensor_dict: Any, filename: Any, metadata: Any = None, **options: Any) -> None:
     if covering(filename) is None:
         return original(tensor_dict, filename, metadata, **options)
-    native = {name: np.array(array, array.dtype.newbyteorder("=")) for name, array in tensor_dict.items()}
-    save_file(None, {name: torch.from_numpy(array) for name, array in native.items()}, filename, metadata)
+    save_file(None, {name: from_numpy(array, (name,)) for name, array in tensor_dict.items()}, filename, metadata)
 
 
 def _checked(name: object, tensor: object) -> Tensor:

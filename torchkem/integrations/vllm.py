@@ -13,7 +13,7 @@ from torchkem.age.decrypt import Decryptor
 from torchkem.age.header import INTRO
 from torchkem.age.keys import Identity
 from torchkem.checkpoint.loading import read_index
-from torchkem.folders.contents import shown
+from torchkem.errors import shown
 from torchkem.folders.copying import naming
 from torchkem.integrations.patches import Patches
 from torchkem.integrations.protection import protect

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
-from torchkem.errors import printable
+from torchkem.errors import printable, shown
 from torchkem.processes import PerProcess
 from torchkem.storage.place import File, Place
 
@@ -54,7 +54,7 @@ def wait_for_writes(file: File | Place) -> None:
 
 
 def start(file: File | Place, write: Callable[[], None]) -> Future[None]:
-    future = _Write(printable(str(file)) if isinstance(file, Place) else "a file object")
+    future = _Write(shown(file) if isinstance(file, Place) else "a file object")
     future.set_running_or_notify_cancel()
     key, ended, tasks = _key(file), threading.Event(), [write]
 

@@ -201,14 +201,18 @@ def _can_name_later(path: str) -> bool:
     return False
 
 
+def expect_writable(path: str) -> None:
+    if not os.access(path, os.W_OK, effective_ids=True):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+
 def _take_over(descriptor: int, path: str, mode: int) -> None:
     """A rename asks nothing of the old file, so this keeps what writing into it would: its protection and owners."""
     try:
         old = os.stat(path)
     except FileNotFoundError:
         return
-    if not os.access(path, os.W_OK, effective_ids=True):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    expect_writable(path)
     with _if_possible():
         os.fchmod(descriptor, stat.S_IMODE(old.st_mode) & mode)
     for owners in (-1, old.st_gid), (old.st_uid, -1):  # only root can give a file away
