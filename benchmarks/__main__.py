@@ -14,6 +14,7 @@ from benchmarks import (
     distributed,
     growth,
     kems,
+    latency,
     matrices,
     pipelines,
     products,
@@ -32,6 +33,8 @@ SUITES = {
     "matmul": matrices.matmul,
     "matrix-vector": products.matrix_vector,
     "scratch": kems.scratch,
+    "latency-gpu": latency.on_gpu,
+    "latency-cpu": latency.on_one_core,
     "batches": batches.by_size,
     "graphs": batches.as_graphs,
     "published": published.gains,
@@ -50,7 +53,7 @@ SUITES = {
     "growth": growth.with_size,
     "stages": kems.stages,
 }
-CPU_SUITES = ["cpu", "threads", "records-cpu", "checkpoints-cpu", "pretrained-cpu", "folders", "distributed", "growth"]
+CPU_SUITES = ["cpu", "latency-cpu", "threads", "records-cpu", "checkpoints-cpu", "pretrained-cpu", "folders", "distributed", "growth"]
 
 
 def print_row(case: str, value: str, target: str, ratio: str, peer: str) -> None:

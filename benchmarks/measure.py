@@ -24,7 +24,7 @@ class Result:
     peer: str = ""
 
 
-def seconds(call: Callable[[], object], device: str) -> float:
+def seconds(call: Callable[[], object], device: str, repeats: int = REPEATS) -> float:
     wait = torch.get_device_module(device).synchronize
 
     def once() -> float:
@@ -39,7 +39,12 @@ def seconds(call: Callable[[], object], device: str) -> float:
     for _ in range(MOST_WARM_UPS - 1):
         if spent < WARM_UP_SECONDS:
             spent += once()
-    return statistics.median(once() for _ in range(REPEATS))
+    return statistics.median(once() for _ in range(repeats))
+
+
+def microseconds(call: Callable[[], object], device: str) -> float:
+    """For a call so short that five runs would not tell."""
+    return seconds(call, device, repeats=101) * 1e6
 
 
 def millions_per_second(call: Callable[[], object], rows: int) -> float:

@@ -7,29 +7,29 @@ BATCH = 262_144
 CALLS = ("keygen", "encaps", "decaps", "shared_encaps", "shared_decaps")
 
 KEM_TARGETS = {
-    "ml-kem-512": (68, 66, 50, 170, 100),
-    "ml-kem-768": (46, 45, 35, 135, 75),
-    "ml-kem-1024": (28, 27, 22, 95, 55),
-    "x-wing": (18, 12, 8, 15, 22),
-    "ntru-hps-2048-509": (2, 40, 36, 45, 45),
-    "ntru-hps-2048-677": (1, 25, 22, 28, 27),
-    "ntru-hps-4096-821": (0.6, 19, 14, 22, 17),
-    "ntru-hrss-701": (0.8, 33, 20, 40, 24),
-    "frodokem-640-shake": (0.4, 0.4, 0.4, 5, 4.5),
-    "frodokem-976-shake": (0.18, 0.18, 0.18, 3, 2.7),
-    "frodokem-976-aes": (0.1, 0.1, 0.1, 3, 2.7),
-    "frodokem-1344-shake": (0.1, 0.1, 0.1, 1.8, 1.6),
-    "tensorfro": (0.5, 0.5, 0.5, 4, 3.5),
-    "lightsaber": (60, 50, 54, 110, 90),
-    "saber": (38, 32, 35, 75, 65),
-    "firesaber": (23, 20, 21, 50, 45),
-    "ctru-prime-653": (0.45, 27, 20, 55, 38),
-    "ctru-prime-761": (0.35, 25, 18, 55, 38),
-    "ctru-prime-1277": (0.12, 13, 9, 26, 18),
-    "newhope-512": (36, 25, 26, 36, 32),
-    "newhope-1024": (18, 13, 13, 18, 16),
-    "lac-128": (4, 3, 2.5, 4, 3),
-    "lac-256": (2, 1.5, 1, 2, 1.2),
+    "ml-kem-512": (90, 100, 77, 230, 138),
+    "ml-kem-768": (58, 62, 50, 200, 112),
+    "ml-kem-1024": (34, 38, 32, 135, 82),
+    "x-wing": (30, 15.5, 13.5, 26, 24),
+    "ntru-hps-2048-509": (14, 86, 60, 90, 68),
+    "ntru-hps-2048-677": (7.4, 52, 40, 55, 44),
+    "ntru-hps-4096-821": (5.8, 46, 33, 48, 36),
+    "ntru-hrss-701": (7.5, 71, 38, 76, 42),
+    "lightsaber": (90, 72, 62, 120, 88),
+    "saber": (51, 44, 38, 85, 62),
+    "firesaber": (30, 28, 25, 59, 46),
+    "frodokem-640-shake": (0.48, 0.46, 0.45, 6.2, 5),
+    "frodokem-976-shake": (0.21, 0.2, 0.19, 3.9, 3.2),
+    "frodokem-976-aes": (0.16, 0.16, 0.15, 3.8, 3.2),
+    "frodokem-1344-shake": (0.12, 0.11, 0.11, 2.8, 2.3),
+    "tensorfro": (0.58, 0.54, 0.52, 4.9, 4),
+    "newhope-512": (68, 48, 49, 61, 55),
+    "newhope-1024": (30, 23, 24, 30, 28),
+    "lac-128": (16, 11, 9.1, 12, 10),
+    "lac-256": (9.8, 6.4, 4.8, 7.1, 5.3),
+    "ctru-prime-653": (2.1, 76, 41, 110, 54),
+    "ctru-prime-761": (1.4, 70, 38, 99, 49),
+    "ctru-prime-1277": (0.55, 36, 18, 46, 22),
 }
 
 # TensorCrypto's figures are for bare encryption, with no hashing or sampling.
@@ -44,6 +44,19 @@ KEM_PEERS = {
 
 CUPQC_ML_KEM_768 = {"keygen": 13.4, "encaps": 9.1, "decaps": 8.3}  # published by Ingonyama
 KECCAK_BOUND = {"keygen": 88, "encaps": 86, "decaps": 72}  # ML-KEM-768's, at 3.8 G permutations a second
+
+# Eager calls, by scheme and rows.
+SMALL_BATCH_MICROSECONDS = {
+    ("ml-kem-768", 1): (100, 100, 100, 60, 90),
+    ("ml-kem-768", 1024): (120, 120, 120, 65, 100),
+    ("ml-kem-768", 4096): (190, 200, 210, 80, 135),
+    ("ntru-hps-2048-509", 512): (None, 100, None, None, None),
+    ("saber", 512): (None, 150, None, None, None),
+}
+HPKE_OPEN_MICROSECONDS = {"ml-kem-768": 170, "x-wing": 450}  # for 256 rows
+RANDOM_SIZE_COST = 1.5  # times that of one size
+HPKE_ONE_ROW_COST = 2.5  # times `cryptography`'s time, on the CPU
+PCIE_SHARE = 0.85  # of the rate of the copies alone
 
 # ML-KEM-768 as a CUDA graph: at 1,024 rows, and for one.
 GRAPH_RATE, GRAPH_MICROSECONDS = 10, 50

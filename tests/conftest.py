@@ -5,6 +5,7 @@ from simulated_gpu import SimulatedGpu
 from support import DEVICES, variants
 
 import torchkem
+from torchkem.batch import replay
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
@@ -57,3 +58,9 @@ def simulated_gpu(monkeypatch):
 def _simulate(request):
     if request.node.get_closest_marker("simulated"):
         request.getfixturevalue("simulated_gpu")
+
+
+@pytest.fixture(autouse=True)
+def _replay_unless_patching(request, _simulate):
+    """A replay would skip what a test has patched, and a recording would keep it."""
+    replay.ENABLED = "monkeypatch" not in request.fixturenames

@@ -13,6 +13,9 @@ from torchkem import torch_internals
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+_INFERENCE_KEYS = torch.DispatchKeySet(torch.DispatchKey.BackendSelect)
+_PLAIN_KEYS = _INFERENCE_KEYS.raw_repr(), _INFERENCE_KEYS.add(torch.DispatchKey.ADInplaceOrView).raw_repr()
+
 
 def outside_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """torch.compiler.disable, less its import of the compiler, which takes seconds and over 100 MB."""
@@ -37,6 +40,13 @@ def fx_tracers() -> list[torch.fx.Tracer]:
             found.append(tracer)
         frame = frame.f_back
     return found
+
+
+def is_plainly_eager() -> bool:
+    """Whether nothing compiles, traces, transforms or watches this thread's ops. Most that do add a dispatch key."""
+    if torch.compiler.is_compiling():
+        return False
+    return torch_internals.thread_dispatch_keys().raw_repr() in _PLAIN_KEYS and not fx_tracers()
 
 
 def refuse_recording(name: str) -> None:

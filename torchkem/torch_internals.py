@@ -27,6 +27,7 @@ def _find(name: str) -> Any:
 disable_compiler = _find("torch._compile._disable_dynamo")
 jit_tracing_state = _find("torch._C._get_tracing_state")
 dispatch_keys_after = _find("torch._C._dispatch_keyset_full_after")
+thread_dispatch_keys = _find("torch._C._dispatch_tls_local_include_set")
 get_dispatch_mode = _find("torch._C._get_dispatch_mode")
 PROXY_MODE = _find("torch._C._TorchDispatchModeKey.PROXY")
 register_effect = _find("torch.library._register_effectful_op")

@@ -1,4 +1,4 @@
-// Ops on byte strings: hashing, joining, choosing and clearing.
+// Ops on byte strings: making, hashing, joining, comparing, choosing and clearing.
 #include "bindings/common/call.h"
 #include "core/bytes/jobs.h"
 #include "core/bytes/sha256.h"
@@ -10,10 +10,11 @@ Tensor sponge(const std::vector<Tensor>& message, int64_t rate, int64_t suffix, 
   Call call(message);
   STD_TORCH_CHECK(rate == 72 || rate == 136 || rate == 168, "torchkem: rate must be 72, 136 or 168, got ", rate);
   STD_TORCH_CHECK(within(size, 8, kMaxWidth, "size") % 8 == 0, "torchkem: size must be a multiple of 8, got ", size);
-  return call.run(Sponge{.message = call.segments(message),
-                         .out = call.output(size),
-                         .rate = static_cast<int>(rate),
-                         .suffix = within(suffix, 1, 127, "suffix")});
+  Sponge job{.message = call.segments(message),
+             .out = call.output(size),
+             .rate = static_cast<int>(rate),
+             .suffix = within(suffix, 1, 127, "suffix")};
+  return call.run(job, 2 + (job.message.bytes + size) / rate);
 }
 
 Tensor hash_sha256(const std::optional<Tensor>& key, const std::vector<Tensor>& message) {
@@ -23,7 +24,15 @@ Tensor hash_sha256(const std::optional<Tensor>& key, const std::vector<Tensor>& 
   if (key) within(width_of(*key), 0, sha256::kBlockBytes, "a key's length");
   return call.run(Sha256{.key = key ? call.segments({*key}) : Segments{},
                          .message = call.segments(message),
-                         .out = call.output(sha256::kDigestBytes)});
+                         .out = call.output(sha256::kDigestBytes)},
+                  3);
+}
+
+Tensor short_constant(const Tensor& anchor, const std::vector<int64_t>& data) {
+  Call call(anchor, 1);
+  Constant job{call.output(within(data.size(), 1, Constant::kMaxBytes, "a constant's length"))};
+  for (size_t i = 0; i < data.size(); ++i) job.bytes[i] = within(data[i], 0, 255, "a byte");
+  return call.run(job);
 }
 
 Tensor concat(const std::vector<Tensor>& segments) {
@@ -42,6 +51,22 @@ Tensor select_if_equal(const Tensor& a, const Tensor& b, const Tensor& if_equal,
                                 .out = call.output(size)});
 }
 
+Tensor rows_equal(const Tensor& a, const Tensor& b) {
+  Call call({a, b});
+  return call.run(RowsEqual{call.input(a, width_of(a)), call.input(b, width_of(a)), call.output<bool>(1)});
+}
+
+bool all_true(const Tensor& flags) {
+  Call call({flags});
+  OnDevice device(flags);
+  AllTrue job{call.input<bool>(flags, 1), call.alarm(*device.streams)};
+  call.launch(job);
+  device.streams->signal(0, 0);
+  device.streams->wait_on_host(0);
+  if (*job.alarm) cannot_replay();  // a replay goes on only as a call does that passes its checks
+  return !*job.alarm;
+}
+
 void wipe(const std::vector<Tensor>& secrets) {
   for (size_t next = 0; next < secrets.size();) {
     Wipe job{};
@@ -51,8 +76,9 @@ void wipe(const std::vector<Tensor>& secrets) {
       STD_TORCH_CHECK(secret.is_contiguous(), "torchkem: expected contiguous secrets");
       job.data[job.count] = static_cast<uint8_t*>(secret.mutable_data_ptr());
       job.bytes[job.count] = secret.numel() * secret.element_size();
+      if (replay::Recorder::active && secret.numel()) replay::Recorder::active->add_secret(job.data[job.count]);
     }
-    Call(secrets[0], ceil_div(std::ranges::max(job.bytes), Wipe::kRowBytes)).launch(job);
+    Call(secrets[0], ceil_div(std::ranges::max(job.bytes), Wipe::kRowBytes)).run_now(&job, runner<Wipe>(secrets[0]));
   }
 }
 
@@ -61,8 +87,11 @@ void discard(const Tensor& secret, const Tensor&) { wipe({secret}); }
 void define(Library& library) {
   TORCHKEM_OP(sponge);
   TORCHKEM_OP(hash_sha256);
+  TORCHKEM_OP(short_constant);
   TORCHKEM_OP(concat);
   TORCHKEM_OP(select_if_equal);
+  TORCHKEM_OP(rows_equal);
+  TORCHKEM_OP(all_true);
   TORCHKEM_OP(wipe);
   TORCHKEM_OP(discard);
 }

@@ -47,13 +47,25 @@ Tensor sample_fields(const Tensor& seed, int64_t count, int64_t bits, bool binom
                                .binomial = binomial,
                                .count = fields,
                                .rate = shake == 128 ? keccak::kShake128Rate : keccak::kShake256Rate,
-                               .skip = within(skip, 0, 2 * kMaxFields, "skip")});
+                               .skip = within(skip, 0, 2 * kMaxFields, "skip")},
+                  2 + count * bits / (8 * keccak::kShake256Rate));
+}
+
+Tensor combine(const Tensor& a, int64_t a_factor, const Tensor& b, int64_t b_factor, int64_t offset, int64_t constant,
+               bool absolute) {
+  Call call({a, b});
+  int count = multiple_of(8, width_of(a), kMaxFields, "a's length");
+  auto small = [](int64_t value) -> int16_t { return within(value, INT16_MIN, INT16_MAX, "a factor or addend"); };
+  return call.run(Combine{call.aligned<int16_t>(a, count), call.aligned<int16_t>(b, count),
+                          call.output<int16_t>(padded(count)), small(a_factor), small(b_factor), small(offset),
+                          small(constant), absolute});
 }
 
 void define(Library& library) {
   TORCHKEM_OP(pack_bits);
   TORCHKEM_OP(unpack_bits);
   TORCHKEM_OP(sample_fields);
+  TORCHKEM_OP(combine);
 }
 
 }  // namespace

@@ -36,7 +36,8 @@ Tensor sample_fixed_weight(const Tensor& coins, int64_t n, int64_t weight) {
   return call.run(SampleFixedWeight{.coins = call.input(coins, field_bytes(call.n, 30)),
                                     .out = call.output_poly(),
                                     .n = call.n,
-                                    .weight = within(weight, 0, call.n - 1, "weight")});
+                                    .weight = within(weight, 0, call.n - 1, "weight")},
+                  3);
 }
 
 Tensor pack_trits(const Tensor& a, int64_t n) {
@@ -62,7 +63,7 @@ Tensor lift(const Tensor& m, int64_t n) {
 
 Tensor invert(const Tensor& a, int64_t n, int64_t p) {
   PolyCall call({a}, n);
-  return call.run(Invert{.a = call.poly(a), .out = call.output_poly(), .n = call.n, .p = within(p, 2, 3, "p")});
+  return call.run(Invert{.a = call.poly(a), .out = call.output_poly(), .n = call.n, .p = within(p, 2, 3, "p")}, 50);
 }
 
 Tensor select_if_well_formed(const Tensor& r, const Tensor& m, const Tensor& c, const Tensor& if_valid,

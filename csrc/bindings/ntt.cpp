@@ -22,8 +22,8 @@ class NttCall : public Call {
   int ciphertext_bytes(int k) const { return fips ? mod3329::ciphertext_bytes(k) : mod12289::ciphertext_bytes(n); }
 
   template <class Job>
-  Tensor run(const Job& job) {
-    return fips ? Call::run(job) : Call::run(Mod12289<Job>{job, n});
+  Tensor run(const Job& job, int length = 3) {
+    return fips ? Call::run(job, length) : Call::run(Mod12289<Job>{job, n}, length);
   }
 };
 
@@ -35,7 +35,8 @@ Tensor sample_uniform(const Tensor& rho, int64_t k, int64_t bound, int64_t n) {
                     .out = call.output<int16_t>(rank * rank * n),
                     .k = rank,
                     .bound = call.fips ? within(bound, 256, 4096, "bound") : within(bound, 4096, 65535, "bound"),
-                    .by_k = Divider::by(rank)});
+                    .by_k = Divider::by(rank)},
+      8);
 }
 
 Tensor sample_cbd(const Tensor& seed, int64_t eta, int64_t first, int64_t count, int64_t n) {

@@ -2,23 +2,13 @@
 #include "bindings/common/call.h"
 #include "core/ciphers/chacha.h"
 #include "core/randomness/jobs.h"
-#include "core/randomness/os_random.h"
 
 namespace torchkem::bindings {
 namespace {
 
 Tensor entropy(const Tensor& anchor) {
   Call call(anchor, 1);
-  uint8_t* seed = call.output(kSeedBytes).data;
-#ifdef TORCHKEM_CUDA
-  if (anchor.is_cuda()) {
-    torch::stable::accelerator::DeviceGuard guard(anchor.get_device_index());
-    cuda::draw_seed(seed, current_stream(anchor.get_device_index()));
-    return call.result(0);
-  }
-#endif
-  draw_seed(seed);
-  return call.result(0);
+  return call.run(DrawSeed{call.output(kSeedBytes)});
 }
 
 Tensor expand_seed(const Tensor& seed, int64_t first_row, int64_t rows, int64_t blocks) {

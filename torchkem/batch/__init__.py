@@ -1,1 +1,1 @@
-"""What every batched call needs, whatever it computes: checks, broadcasting, coins and running in slices."""
+"""What every batched call needs, whatever it computes: checks, broadcasting, coins, slices and replay."""

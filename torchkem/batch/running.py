@@ -102,4 +102,4 @@ def _own_storage(result: Tensor) -> Tensor:
     """Copies a view, which would keep its neighbours alive and take them along into a saved file."""
     if result.untyped_storage().nbytes() == result.nbytes and result.is_contiguous():
         return result
-    return result.clone(memory_format=torch.contiguous_format)
+    return ops.concat([result]) if result.dtype is torch.uint8 else result.clone(memory_format=torch.contiguous_format)

@@ -3,12 +3,15 @@
 Every tensor has the whole batch shape. `info` is a list, because an op has no argument of type bytes.
 """
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from torchkem import ops
+from torchkem.batch import replay
 from torchkem.batch.broadcasting import as_rows
 from torchkem.batch.checks import Checks
 from torchkem.hpke.schedule import key_and_nonce
@@ -22,16 +25,18 @@ def hpke_seal(
 ) -> Plan[Tensor]:
     *batch, width = records.shape
 
-    def compute() -> list[Tensor]:
+    def seal(
+        key: Tensor, nonce: Tensor, aad: Tensor, enc: Tensor, records: Tensor, column: Tensor | None = None
+    ) -> list[Tensor]:
+        return [ops.seal_records(key, nonce, aad, enc, records, column)]
+
+    def compute() -> Sequence[Tensor]:
         if lengths is not None:
             Checks("HPKE seal").may_wait(lengths, "lengths")
-        with ops.Wiping() as wiping:
-            key, nonce = key_and_nonce(suite, as_rows(secret), bytes(info))
-            sealed = ops.seal_records(key, nonce, as_rows(aad), as_rows(enc), as_rows(records), _column(lengths))
-            wiping.spare([sealed])
+        sealed = _with_keys(seal, suite, bytes(info), secret, [aad, enc, records], lengths)
         if lengths is not None:
             _check_lengths(lengths, width)  # last, so that the GPU has its work before the wait
-        return [sealed]
+        return sealed
 
     return Plan([Empty((*batch, enc.shape[-1] + width + TAG_BYTES))], compute)
 
@@ -42,17 +47,30 @@ def hpke_open(
 ) -> Plan[tuple[Tensor, Tensor]]:
     batch, width = sealed.shape[:-1], torch.sym_max(0, sealed.shape[-1] - enc_bytes - TAG_BYTES)
 
-    def compute() -> list[Tensor]:
-        with ops.Wiping() as wiping:
-            key, nonce = key_and_nonce(suite, as_rows(secret), bytes(info))
-            records, ok = ops.open_records(key, nonce, as_rows(aad), enc_bytes, as_rows(sealed), _column(lengths))
-            return wiping.spare([records, ok])
+    def open(key: Tensor, nonce: Tensor, aad: Tensor, sealed: Tensor, column: Tensor | None = None) -> list[Tensor]:
+        return list(ops.open_records(key, nonce, aad, enc_bytes, sealed, column))
 
+    compute = partial(_with_keys, open, suite, bytes(info), secret, [aad, sealed], lengths)
     return Plan([Empty((*batch, width)), Empty(batch, torch.bool)], compute)
 
 
-def _column(lengths: Tensor | None) -> Tensor | None:
-    return None if lengths is None else lengths.reshape(-1, 1)
+def _with_keys(
+    cipher: Callable[..., list[Tensor]],
+    suite: str,
+    info: bytes,
+    secret: Tensor,
+    operands: list[Tensor],
+    lengths: Tensor | None,
+) -> Sequence[Tensor]:
+    """cipher(key, nonce, the operands as rows, and any lengths as a column)."""
+    operands = operands if lengths is None else [*operands, lengths[..., None]]
+
+    def call() -> list[Tensor]:
+        with ops.Wiping() as wiping:
+            key, nonce = key_and_nonce(suite, as_rows(secret), info)
+            return wiping.spare(cipher(key, nonce, *map(as_rows, operands)))
+
+    return replay.run((cipher.__name__, suite, hashlib.sha256(info).digest()), [secret, *operands], None, call)
 
 
 def _check_lengths(lengths: Tensor, width: int) -> None:

@@ -30,7 +30,7 @@ def two_stage(prefix: bytes, shared_secret: Tensor, info: bytes) -> tuple[Tensor
     """KeySchedule of RFC 9180, section 5.1, with HKDF-SHA256. One block of HKDF-Expand covers the key or the nonce."""
 
     def constant(data: bytes) -> Tensor:
-        return ops.constant(data, shared_secret.device)
+        return ops.constant(data, shared_secret)
 
     def expand(label: bytes, size: int) -> Tensor:
         return ops.hmac_sha256(secret, constant(u16(size) + prefix + label), context_and_counter)[:, :size]
@@ -48,8 +48,8 @@ def one_stage(prefix: bytes, shared_secret: Tensor, info: bytes) -> tuple[Tensor
     before = length_prefixed(psk) + u16(shared_secret.shape[1])
     context = MODE_BASE + length_prefixed(psk_id) + length_prefixed(info)
     after = prefix + length_prefixed(b"secret") + u16(Nk + Nn + Nh) + context
-    device = shared_secret.device
-    secret = ops.shake256(ops.constant(before, device), shared_secret, ops.constant(after, device), size=48)
+    head, tail = ops.constant(before, shared_secret), ops.constant(after, shared_secret)
+    secret = ops.shake256(head, shared_secret, tail, size=48)
     return secret[:, :Nk], secret[:, Nk : Nk + Nn]
 
 

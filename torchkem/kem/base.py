@@ -54,12 +54,10 @@ class KEM:
 
         Raises InvalidKeyError if a key fails its standard's check. `check_keys=False` saves that wait for the GPU.
         """
-        KemChecks(self._scheme, "encaps").bytes(public_key, "public_key")
         return entry.encaps(self._scheme, [public_key], batch, coins, prepared=False, check=check_keys)
 
     def decaps(self, secret_key: Tensor, ciphertext: Tensor, *, check_keys: bool = True) -> Tensor:
         """The shared secrets. A forged ciphertext gives the scheme's rejection secret, and no error."""
-        KemChecks(self._scheme, "decaps").bytes(secret_key, "secret_key")
         return entry.decaps(self._scheme, [secret_key], ciphertext, prepared=False, check=check_keys)
 
     def is_valid_public_key(self, public_key: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torchkem.batch import running
+from torchkem import ops
+from torchkem.batch import replay, running
 from torchkem.batch.coins import coins_of
 from torchkem.kem.checks import KemChecks, verdicts
 from torchkem.kem.registry import find
@@ -26,9 +27,10 @@ def keygen(
     scheme = find(name, engine)
     coins, coins_shape = coins_of(randomness, seeded, scheme.sizes.keygen_coins)
     shape = KemChecks(scheme, "keygen").result_shape([], coins_shape, batch)
+    work = partial(running.run, scheme, lambda _, rows: scheme.keygen(rows), shape, coins)
     return Plan(
         [Empty((*shape, scheme.sizes.public_key)), Empty((*shape, scheme.sizes.secret_key))],
-        lambda: running.run(scheme, lambda _, rows: scheme.keygen(rows), shape, coins),
+        partial(replay.run, (keygen, name, engine, seeded), [randomness], shape, work),
     )
 
 
@@ -49,9 +51,10 @@ def encaps(
     shape = checks.result_shape(key[0].shape[:-1], coins_shape, batch)
     prepare = None if prepared else scheme.prepare_public_key
     work = partial(running.run, scheme, scheme.encaps, shape, coins, key, prepare)
+    work = partial(checks.with_valid_keys, key[0], "public_key", work) if check else work
     return Plan(
         [Empty((*shape, scheme.sizes.ciphertext)), Empty((*shape, scheme.sizes.shared_secret))],
-        partial(checks.with_valid_keys, key[0], "public_key", work) if check else work,
+        partial(replay.run, (encaps, name, engine, prepared, check, seeded), [*key, randomness], shape, work),
     )
 
 
@@ -66,13 +69,14 @@ def decaps(
     def step(key: Prepared, rows: Tensor) -> list[Tensor]:
         # A scheme reads a ciphertext again to check it, and a sender who changed it in between could learn the key.
         # Host memory is often mapped or shared. On a GPU it seldom is, and the copy is left to the caller.
-        return [scheme.decaps(key, rows if rows.is_cuda else rows.clone())]
+        return [scheme.decaps(key, rows if rows.is_cuda else ops.concat([rows]))]
 
     prepare = None if prepared else scheme.prepare_secret_key
     work = partial(running.run, scheme, step, shape, ciphertext, key, prepare)
+    work = partial(checks.with_valid_keys, key[0], "secret_key", work) if check else work
     return Plan(
         [Empty((*shape, scheme.sizes.shared_secret))],
-        partial(checks.with_valid_keys, key[0], "secret_key", work) if check else work,
+        partial(replay.run, (decaps, name, engine, prepared, check), [*key, ciphertext], shape, work),
     )
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from torchkem import ops
 from torchkem.batch import running
+from torchkem.batch.broadcasting import as_rows
 from torchkem.batch.checks import Checks, failed_rows
 from torchkem.errors import InvalidKeyError
 from torchkem.kem.registry import SCHEMES
@@ -36,7 +37,7 @@ class KemChecks(Checks):
         self.may_wait(key, "keys", "\nPass check_keys=False, or capture a module that was prepared beforehand.")
         valid = verdicts(self.scheme, key, field)
         results = work()
-        if not valid.all():
+        if not ops.all_true(as_rows(valid)):
             ops.wipe(results)
             valid = valid.squeeze(-1).expand(key.shape[:-1])
             hint = "\nis_valid_public_key tells which rows to drop." if field == "public_key" and valid.dim() else ""

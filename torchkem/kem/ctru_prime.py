@@ -50,11 +50,11 @@ class CtruPrime(Scheme):
 
     def keygen(self, coins: Tensor) -> tuple[Tensor, Tensor]:
         seed, z = coins.split(32, dim=-1)
-        f, g = 2 * self._cbd(seed), self._cbd(seed, skip=self._bytes(2 * self.eta))
-        f[:, 0] += 1  # so f is never 0, and has an inverse
+        f = ops.linear((2, self._cbd(seed)), constant=1)  # never 0, so it has an inverse
+        g = self._cbd(seed, skip=self._bytes(2 * self.eta))
         h = self._times_sampled(ops.invert_prime(f, self.n, self.q), g)
         pk = ops.pack_mixed_radix(h, self.n, self.q)
-        return pk, ops.concat([ops.pack_bits(self._f_offset - f, self.n, F_BITS), pk, z])
+        return pk, ops.concat([ops.pack_bits(self._mirrored(f), self.n, F_BITS), pk, z])
 
     def encaps(self, key: Prepared, coins: Tensor) -> tuple[Tensor, Tensor]:
         h, key_id = key
@@ -73,7 +73,7 @@ class CtruPrime(Scheme):
 
     def prepare_secret_key(self, sk: Tensor) -> Prepared:
         f, pk, z = sk.split([self._bytes(F_BITS), self.sizes.public_key, 32], dim=-1)
-        return *self.prepare_public_key(pk), self._f_offset - ops.unpack_bits(f, self.n, F_BITS), z
+        return *self.prepare_public_key(pk), self._mirrored(ops.unpack_bits(f, self.n, F_BITS)), z
 
     def _derive(self, h: Tensor, key_id: Tensor, m: Tensor) -> tuple[Tensor, Tensor]:
         """The ciphertext and the secret that belong to m."""
@@ -93,6 +93,10 @@ class CtruPrime(Scheme):
 
     def _times_sampled(self, a: Tensor, sampled: Tensor) -> Tensor:
         return self.ring.multiply(a, sampled, self.ring.bits_for(self.eta))
+
+    def _mirrored(self, f: Tensor) -> Tensor:
+        """From f to the fields of a secret key, or back."""
+        return ops.linear((-1, f), offset=self._f_offset)
 
     def _bytes(self, bits: int) -> int:
         """The length of n fields of so many bits."""

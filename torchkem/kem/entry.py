@@ -1,10 +1,15 @@
-"""From a caller's arguments to an op: the part of each call that torch.compile traces."""
+"""From a caller's arguments to an op: the part of each call that torch.compile traces.
+
+In plain eager code each call is replayed whole, which spares it the dispatcher too.
+"""
+
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.batch import running
+from torchkem.batch import replay, running
 from torchkem.batch.checks import Batch
 from torchkem.batch.coins import with_seed
 from torchkem.eager import is_capturing
@@ -28,16 +33,27 @@ def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None
     anchor = torch.empty(0, dtype=torch.uint8, device=device)  # resolves the default device, and "cuda" to "cuda:0"
     checks.device(anchor.device, scheme.engine)
 
-    if coins is None:
-        return KeyPair(*with_seed(anchor, lambda seed: calls.keygen(scheme.name, scheme.engine, seed, True, shape)))
-    checks.same_device(coins, "coins", anchor.device, "the device asked for")
-    return KeyPair(*calls.keygen(scheme.name, scheme.engine, coins, False, shape or None))
+    if coins is not None:
+        checks.same_device(coins, "coins", anchor.device, "the device asked for")
+        return KeyPair(*calls.keygen(scheme.name, scheme.engine, coins, False, shape or None))
+    call = partial(with_seed, anchor, lambda seed: calls.keygen(scheme.name, scheme.engine, seed, True, shape))
+    return KeyPair(*replay.run(("keygen", scheme.name, scheme.engine), [anchor], shape, call))
 
 
 def encaps(
     scheme: Scheme, key: Prepared, batch: Batch | None, coins: Tensor | None, *, prepared: bool, check: bool
 ) -> Encapsulation:
+    label = "encaps", scheme.name, scheme.engine, prepared, bool(check), batch is None
+    call = partial(_encaps, scheme, key, batch, coins, prepared, check)
+    return Encapsulation(*replay.run(label, key if coins is None else (*key, coins), batch, call))
+
+
+def _encaps(
+    scheme: Scheme, key: Prepared, batch: Batch | None, coins: Tensor | None, prepared: bool, check: bool
+) -> tuple[Tensor, ...]:
     checks = KemChecks(scheme, "encaps")
+    if not prepared:
+        checks.bytes(key[0], "public_key")
     checks.device(key[0].device, scheme.engine)
     shape = None if batch is None else checks.batch(batch)
     if coins is not None:
@@ -50,7 +66,7 @@ def encaps(
     def call(randomness: Tensor) -> tuple[Tensor, Tensor]:
         return calls.encaps(scheme.name, scheme.engine, list(key), prepared, check, randomness, coins is None, shape)
 
-    return Encapsulation(*(with_seed(key[0], call) if coins is None else call(coins)))
+    return with_seed(key[0], call) if coins is None else call(coins)
 
 
 def _is_small_capture(scheme: Scheme, key: Tensor) -> bool:
@@ -60,7 +76,14 @@ def _is_small_capture(scheme: Scheme, key: Tensor) -> bool:
 
 
 def decaps(scheme: Scheme, key: Prepared, ciphertext: Tensor, *, prepared: bool, check: bool) -> Tensor:
+    label = "decaps", scheme.name, scheme.engine, prepared, bool(check)
+    return replay.run(label, (*key, ciphertext), None, partial(_decaps, scheme, key, ciphertext, prepared, check))[0]
+
+
+def _decaps(scheme: Scheme, key: Prepared, ciphertext: Tensor, prepared: bool, check: bool) -> list[Tensor]:
     checks = KemChecks(scheme, "decaps")
+    if not prepared:
+        checks.bytes(key[0], "secret_key")
     checks.same_device(checks.bytes(ciphertext, "ciphertext"), "ciphertext", key[0].device, "like the key")
     checks.device(key[0].device, scheme.engine)
-    return calls.decaps(scheme.name, scheme.engine, list(key), prepared, check, ciphertext)
+    return [calls.decaps(scheme.name, scheme.engine, list(key), prepared, check, ciphertext)]

@@ -22,12 +22,6 @@ def prg(seed: Tensor, size: int) -> Tensor:
     return ops.aes256_ctr(seed, -(-size // 16) * 16)[:, :size]
 
 
-def magnitude(x: Tensor) -> Tensor:
-    """|x| for int16, by a mask: `abs` leaves it to a compiler whether to branch."""
-    sign = x >> 15
-    return (x ^ sign).sub_(sign)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Bch:
     """A shortened, systematic BCH code that corrects t errors. Bit i of a polynomial is its coefficient of x^i."""
@@ -78,7 +72,7 @@ class Lac(Scheme):
     def keygen(self, coins: Tensor) -> tuple[Tensor, Tensor]:
         seed_a, seeds = prg(coins, 3 * SEED).split([SEED, 2 * SEED], dim=-1)
         seed_a = ops.declassify(seed_a, "it goes into the public key")
-        positions = self._positions(seeds)
+        positions = self._positions(ops.concat([seeds]))
         s, e = self._small(positions)
         b = self._noisy_product(self._uniform(seed_a), s, e)
         pk = ops.concat([seed_a, b])
@@ -112,35 +106,36 @@ class Lac(Scheme):
         count, codeword = 2 * self._bits, self.code.encode(m)
         y = ops.unpack_bits(ops.concat([codeword, codeword]), count, 1)
         # The designers add these two in a byte, so 250 + 125 gives 119.
-        c2 = ops.residues(e2[:, :count], count, Q).add_(y, alpha=HALF).bitwise_and_(0xFF)
-        c2 += self.ring.multiply(b, r, SMALL_BITS)[:, : ops.padded(count)]
+        c2 = ops.residues(ops.linear((1, ops.residues(e2[:, :count], count, Q)), (HALF, y)), count, 256)
+        c2 = ops.linear((1, c2), (1, self.ring.multiply(b, r, SMALL_BITS)[:, : ops.padded(count)]))
         return ops.concat([c1, ops.pack_bits(ops.residues(c2, count, Q), count, 4, shift=4)])
 
     def _received_word(self, s: Tensor, ct: Tensor) -> Tensor:
         """Decryption, up to the BCH decoder."""
         bits, count = self._bits, 2 * self._bits
         c1, c2 = ct.split([self.n, bits], dim=-1)
-        u = ops.unpack_bits(c2, count, 4).mul_(16).add_(8)
-        u -= self.ring.multiply(c1, s, SMALL_BITS)[:, : ops.padded(count)]
-        distance = magnitude(ops.residues(u, count, Q).sub_(HALF))
-        distance[:, :bits].add_(distance[:, bits:count])
+        product = self.ring.multiply(c1, s, SMALL_BITS)[:, : ops.padded(count)]
+        u = ops.residues(ops.linear((16, ops.unpack_bits(c2, count, 4)), (-1, product), offset=8), count, Q)
+        distances = ops.linear((1, u), offset=-HALF, absolute=True)
+        distance = ops.linear((1, distances[:, :bits]), (1, distances[:, bits:count]))
         # A bit is 1 if that sum is at most 125: the sign of the sum less 126.
         return ops.pack_bits(distance, bits, 1, offset=(1 << 16) - (HALF + 1), shift=15)
 
     def _noisy_product(self, a: Tensor, s: Tensor, e: Tensor) -> Tensor:
         """a * s + e, a byte to a coefficient."""
-        return ops.pack_bits(ops.residues(self.ring.multiply(a, s, SMALL_BITS).add_(e), self.n, Q), self.n, 8)
+        total = ops.linear((1, self.ring.multiply(a, s, SMALL_BITS)), (1, e))
+        return ops.pack_bits(ops.residues(total, self.n, Q), self.n, 8)
 
     def _uniform(self, seed: Tensor) -> Tensor:
         return ops.replace_large_bytes(prg(seed, self.n), self._hash(seed), Q)
 
     def _positions(self, seeds: Tensor) -> Tensor:
-        """2h positions for each of a row's seeds, side by side.
+        """2h positions for each of a row's seeds, side by side. The seeds have no gaps between their rows.
 
         If a seed's words run out, which has probability 2^-130 or less, the designers' code makes a second pass. That
         would be a branch on a secret, so here the shuffle ends. The positions are distinct all the same.
         """
-        words = prg(seeds.reshape(-1, SEED), 2 * self.sampler_words)
+        words = prg(seeds.view(-1, SEED), 2 * self.sampler_words)
         return ops.sample_positions(words, self.n, 2 * self.h).view(len(seeds), seeds.shape[1] // SEED * 4 * self.h)
 
     def _small(self, positions: Tensor) -> tuple[Tensor, ...]:

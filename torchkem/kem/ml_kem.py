@@ -54,7 +54,7 @@ class MlKem(Scheme):
     def expand_seed(self, seed: Tensor) -> tuple[Tensor, Prepared]:
         """K-PKE.KeyGen (Algorithm 13): ek, and dk in its prepared form."""
         d, z = seed.split(32, dim=-1)
-        rho, sigma = G(d, ops.constant(bytes([self.k]), d.device))
+        rho, sigma = G(d, ops.constant(bytes([self.k]), d))
         rho = ops.declassify(rho, "it goes into ek")
         A_hat = ops.sample_uniform(rho, self.k, Q)
         s, e = ops.sample_cbd(sigma, self.eta1, first=0, count=2 * self.k).chunk(2, dim=-1)
@@ -92,7 +92,7 @@ class MlKem(Scheme):
     def is_valid_secret_key(self, dk: Tensor) -> Tensor:
         """The hash check (section 7.3). It reads only the public parts of the key."""
         _, ek, h, _ = self._fields(dk)
-        return (H(ek) == h).all(dim=-1, keepdim=True)
+        return ops.rows_equal(H(ek), h)
 
     def _encrypt(self, A_hat: Tensor, t_hat: Tensor, m: Tensor, r: Tensor) -> Tensor:
         """K-PKE.Encrypt (Algorithm 14), from line 9 on."""

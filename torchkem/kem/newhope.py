@@ -17,7 +17,7 @@ ETA = 8
 
 def XOF(domain: int, *message: Tensor, parts: int) -> tuple[Tensor, ...]:
     """SHAKE256 of a domain byte and the message, in parts of 32 bytes."""
-    prefix = ops.constant(bytes([domain]), message[0].device)
+    prefix = ops.constant(bytes([domain]), message[0])
     return ops.shake256(prefix, *message, size=32 * parts).split(32, dim=-1)
 
 

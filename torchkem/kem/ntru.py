@@ -7,6 +7,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from torchkem import ops
@@ -55,7 +56,7 @@ class Ntru(Scheme):
         (h,) = key
         r = ops.sample_ternary(coins[:, : self.n - 1], self.n, correlated=False)
         m = self._sample_m(coins[:, self.n - 1 :])
-        c = self.ring.multiply_ternary(h, r) + self._lift(m)
+        c = ops.linear((1, self.ring.multiply_ternary(h, r)), (1, self._lift(m)))
         return self._pack(c), self._shared_secret(r, m)
 
     def decaps(self, key: Prepared, ciphertext: Tensor) -> Tensor:
@@ -64,7 +65,7 @@ class Ntru(Scheme):
         c = self._unpack(ciphertext, zero_sum=True)
         a = ring.reduce_mod3(ring.multiply_ternary(c, f))
         m = ring.reduce_mod3(ring.multiply_ternary(a, f_3))  # sums stay below q/2, so centring restores them
-        r = ring.reduce(ring.multiply(c - self._lift(m), h_inverse))
+        r = ring.reduce(ring.multiply(ops.linear((1, c), (-1, self._lift(m))), h_inverse))
         # Which rows are valid is secret, so one op checks and chooses, and no mask reaches Python.
         spare_bits = -(self.n - 1) * self.log_q % 8
         accepted, rejected = self._shared_secret(r, m), H(z, ciphertext)
@@ -116,7 +117,7 @@ class NtruHps(Ntru):
         return self._bytes(8 + 30)
 
     def _sample_f_G(self, head: Tensor, tail: Tensor) -> tuple[Tensor, Tensor]:
-        return ops.sample_ternary(head, self.n, correlated=False), 3 * self._sample_m(tail)
+        return ops.sample_ternary(head, self.n, correlated=False), ops.linear((3, self._sample_m(tail)))
 
     def _sample_m(self, tail: Tensor) -> Tensor:
         return ops.sample_fixed_weight(tail, self.n, self.weight)
@@ -132,7 +133,9 @@ class NtruHrss(Ntru):
 
     def _sample_f_G(self, head: Tensor, tail: Tensor) -> tuple[Tensor, Tensor]:
         f, g = (ops.sample_ternary(coins, self.n, correlated=True) for coins in (head, tail))
-        return f, 3 * (g.roll(1, dims=-1) - g)  # 3(x - 1)g; the value that rolls around is zero padding
+        words = g.view(torch.uint8)
+        x_g = ops.concat([words[:, -2:], words[:, :-2]]).view(g.dtype)  # the value that rolls around is zero padding
+        return f, ops.linear((3, x_g), (-3, g))
 
     def _sample_m(self, tail: Tensor) -> Tensor:
         return ops.sample_ternary(tail, self.n, correlated=False)

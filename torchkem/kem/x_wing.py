@@ -12,7 +12,7 @@ LABEL = b"\\.//^\\"
 
 
 def combine(ss_M: Tensor, ss_X: Tensor, ct_X: Tensor, pk_X: Tensor) -> Tensor:
-    return ops.sha3_256(ss_M, ss_X, ct_X, pk_X, ops.constant(LABEL, ss_M.device))
+    return ops.sha3_256(ss_M, ss_X, ct_X, pk_X, ops.constant(LABEL, ss_M))
 
 
 @dataclass(frozen=True, kw_only=True)

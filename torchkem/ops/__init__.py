@@ -5,9 +5,12 @@ divides theirs; each of its rows then serves a group of consecutive rows. The jo
 """
 
 from torchkem.ops.bytes import (
+    all_true,
     concat,
+    constant,
     discard,
     hmac_sha256,
+    rows_equal,
     select_if_equal,
     sha3_256,
     sha3_512,
@@ -18,7 +21,6 @@ from torchkem.ops.bytes import (
     wipe,
 )
 from torchkem.ops.ciphers import aes256_ctr, open_chunks, open_records, seal_chunks, seal_records, x25519, x25519_base
-from torchkem.ops.constants import constant
 from torchkem.ops.convolve import convolve, join_limbs, limb_windows, multiply_windows, residues
 from torchkem.ops.ctru_prime import (
     decode_e8,
@@ -29,7 +31,7 @@ from torchkem.ops.ctru_prime import (
     unpack_mixed_radix,
 )
 from torchkem.ops.devices import as_device, engines, require_device
-from torchkem.ops.fields import pack_bits, sample_fields, unpack_bits
+from torchkem.ops.fields import linear, pack_bits, sample_fields, unpack_bits
 from torchkem.ops.lac import (
     bch_decode,
     bch_encode,
@@ -76,6 +78,7 @@ __all__ = [
     "MATRIX_ENGINES",
     "Wiping",
     "aes256_ctr",
+    "all_true",
     "as_device",
     "bch_decode",
     "bch_encode",
@@ -98,6 +101,7 @@ __all__ = [
     "join_limbs",
     "lift",
     "limb_windows",
+    "linear",
     "matrix_product",
     "matrix_residues",
     "mixed_radix_bytes",
@@ -118,6 +122,7 @@ __all__ = [
     "replace_large_bytes",
     "require_device",
     "residues",
+    "rows_equal",
     "sample_cbd",
     "sample_fields",
     "sample_fixed_weight",

@@ -1,12 +1,27 @@
-"""Hashing, joining, choosing and clearing byte strings."""
+"""Making, hashing, joining, comparing, choosing and clearing byte strings."""
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from torchkem.ops.library import native, native_writing, result
 
 _SHA3_SUFFIX, _SHAKE_SUFFIX = 0x06, 0x1F
+_SHORT_CONSTANT_BYTES = 256
+
+
+@native
+def short_constant(anchor: Tensor, data: Sequence[int]) -> Tensor:
+    return anchor.new_empty((1, len(data)), dtype=torch.uint8)
+
+
+def constant(data: bytes, anchor: Tensor) -> Tensor:
+    """One row of public bytes on the anchor's device. They travel as a kernel's arguments, so nothing waits."""
+    if len(data) <= _SHORT_CONSTANT_BYTES:
+        return short_constant(anchor, list(data))
+    half = -(-len(data) // (2 * _SHORT_CONSTANT_BYTES)) * _SHORT_CONSTANT_BYTES
+    return concat([constant(data[:half], anchor), constant(data[half:], anchor)])
 
 
 @native
@@ -55,6 +70,18 @@ def concat(segments: Sequence[Tensor]) -> Tensor:
 def select_if_equal(a: Tensor, b: Tensor, if_equal: Tensor, otherwise: Tensor) -> Tensor:
     """Compares and chooses in constant time."""
     return result([a, b, if_equal, otherwise], if_equal.shape[1])
+
+
+@native
+def rows_equal(a: Tensor, b: Tensor) -> Tensor:
+    """A bool for each row. Both are public."""
+    return result([a, b], 1, torch.bool)
+
+
+@native
+def all_true(flags: Tensor) -> bool:
+    """Whether every bool in a column is true. It waits for the device; a replay waits only for these flags."""
+    raise RuntimeError("torchkem: a graph cannot hold the answer of a check")
 
 
 @native_writing("secrets")

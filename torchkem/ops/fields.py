@@ -37,3 +37,17 @@ def sample_fields(seed: Tensor, count: int, bits: int, binomial: bool, shake: in
     With `binomial`, each gives the ones in its low half less those in its high half.
     """
     return polynomials(count, seed)
+
+
+@native
+def combine(a: Tensor, a_factor: int, b: Tensor, b_factor: int, offset: int, constant: int, absolute: bool) -> Tensor:
+    return polynomials(a.shape[1], a, b)
+
+
+def linear(*terms: tuple[int, Tensor], offset: int = 0, constant: int = 0, absolute: bool = False) -> Tensor:
+    """The sum of one or two (factor, values), mod 2^16, or its size. Unlike torch's arithmetic, it can be replayed.
+
+    `offset` is added to every value, and `constant` to the first. Rows are of one length, a multiple of 8.
+    """
+    (a_factor, a), (b_factor, b) = terms if len(terms) > 1 else (terms[0], (0, terms[0][1]))
+    return combine(a, a_factor, b, b_factor, offset, constant, absolute)

@@ -13,6 +13,8 @@ from torchkem.ops.library import LIBRARY, define
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+BODIES: dict[object, Callable[..., Any]] = {}  # by op
+
 
 class Empty(NamedTuple):
     """A result without its values."""
@@ -46,6 +48,7 @@ def opaque(planner: Callable[Parameters, Plan[Result]]) -> Callable[Parameters, 
     op = define(planner.__name__, torch.library.infer_schema(fake, mutates_args=()), fake)
     # If torch.compile has fallen back to eager code around the op, it must not start tracing the body.
     LIBRARY.impl(planner.__name__, outside_graphs(kernel), "CompositeExplicitAutograd")
+    BODIES[op] = kernel
     return op
 
 

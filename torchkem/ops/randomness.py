@@ -1,7 +1,7 @@
 """The one op that is not deterministic, and the expansion of what it gives.
 
 Each guard below stops one of torch's transformations from silently reusing a key. That for CUDA graphs is in
-`csrc/cuda/randomness/entropy.cu`.
+`csrc/cuda/randomness/draw_seed.cu`.
 """
 
 from typing import NoReturn

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from torchkem import ops
@@ -29,7 +28,6 @@ class CyclicRing(PolynomialRing):
         # Newton's step doubles the bits that are right. Until the last, v needs only a byte.
         byte_ring = replace(self, q=256)
         for ring in (byte_ring, byte_ring, byte_ring, self):
-            error = torch.neg(ring.multiply(a, v, b_bits=8))
-            error[:, 0] += 2
+            error = ops.linear((-1, ring.multiply(a, v, b_bits=8)), constant=2)
             v = ring.multiply(error, v, b_bits=8)
         return v

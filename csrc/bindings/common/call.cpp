@@ -3,8 +3,12 @@
 #include <stdexcept>
 #include <string>
 
+#include "core/bytes/jobs.h"
+
 namespace torchkem::bindings {
 namespace {
+
+using replay::Recorder;
 
 int64_t batch_of(const std::vector<Tensor>& operands) {
   int64_t rows = 1;
@@ -49,7 +53,9 @@ void Call::expect_device(const Tensor& tensor) const {
 
 Tensor Call::allocate(int64_t rows, int64_t width, ScalarType dtype, int64_t element_bytes) const {
   try {
-    return torch::stable::new_empty(first_, {rows, width}, dtype);
+    Tensor made = torch::stable::new_empty(first_, {rows, width}, dtype);
+    if (Recorder::active) Recorder::active->add_buffer(made.const_data_ptr(), rows, width * element_bytes);
+    return made;
   } catch (const std::runtime_error&) {
     std::string device = first_.is_cuda() ? "cuda:" + std::to_string(first_.get_device_index()) : "cpu";
     throw std::runtime_error("torchkem: cannot allocate " + std::to_string(rows * width * element_bytes) +
@@ -68,9 +74,35 @@ Tensor Call::readable(const Tensor& tensor, ScalarType dtype, int64_t width, int
   uintptr_t starts = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
   if (count > 1) starts |= tensor.stride(0) * tensor.element_size();
   if (starts % alignment == 0 && (tensor.stride(1) == 1 || width <= 1)) return tensor;
-  Tensor& copy = copies_.emplace_back(allocate(count, width, dtype, tensor.element_size()));
-  torch::stable::copy_(copy, tensor);
+  int size = tensor.element_size();
+  Tensor& copy = copies_.emplace_back(allocate(count, width, dtype, size));
+  if (tensor.stride(1) == 1) {
+    Call pass(tensor, count);
+    pass.launch(Concat{{{pass.view<const uint8_t>(tensor, size)}, 1, static_cast<int>(width * size)},
+                       pass.view<uint8_t>(copy, size)});
+  } else {
+    cannot_replay();
+    torch::stable::copy_(copy, tensor);
+  }
   return copy;
+}
+
+int* Call::alarm(cuda::Streams& streams) {
+  int* word = streams.alarm();
+  *word = 0;
+  if (Recorder::active) {
+    Recorder::active->add_buffer(word, 1, sizeof *word, replay::Buffer::alarm);
+    operands_.push_back({word, 1, sizeof *word, true, true});
+  }
+  return word;
+}
+
+void Call::run_now(const void* job, replay::Runner run) const {
+  if (rows_ == 0) return;
+  std::optional<torch::stable::accelerator::DeviceGuard> guard;
+  if (first_.is_cuda()) guard.emplace(first_.get_device_index());
+  run(job, rows_, guard ? current_stream(first_.get_device_index()) : nullptr);
+  if (Recorder::active) Recorder::clear_stack();
 }
 
 Segments Call::segments(const std::vector<Tensor>& tensors) {

@@ -1,27 +1,25 @@
 // What every binding does: check its tensors, allocate its results, and run a job on their device.
 //
 // The checks here keep kernels inside their memory. Those that users meet, with helpful words, are in Python.
+//
+// A job may be recorded, and run again with other tensors and another number of rows. So each pointer in it comes from
+// this class, and no other field depends on that number. A binding that cannot keep to this calls `cannot_replay`.
 #pragma once
 
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
-#include <algorithm>
-#include <atomic>
-#include <new>
 #include <type_traits>
 #include <vector>
 
-#include "bindings/common/torch_cuda.h"
+#include "bindings/common/launch.h"
+#include "bindings/replay/recorder.h"
 #include "core/common/jobs.h"
-#include "cpu/common/run.h"
-#include "cuda/common/run.h"
 
 namespace torchkem::bindings {
 
 using torch::headeronly::ScalarType;
-using torch::stable::Tensor;
 
 // Kernels count rows times a few dozen items in 31 bits. The KEMs cut larger batches into slices.
 constexpr int64_t kMaxRows = 1 << 24;
@@ -44,6 +42,10 @@ int multiple_of(int unit, int64_t value, int64_t most, const char* name);
 
 // The length of a [rows, width] tensor's rows.
 int width_of(const Tensor& tensor);
+
+inline void cannot_replay() {
+  if (replay::Recorder::active) replay::Recorder::active->spoil();
+}
 
 class Call {
  public:
@@ -77,59 +79,57 @@ class Call {
   // On the call's device. `torchkem/ops/library.py` reads the message of a failure.
   Tensor allocate(int64_t rows, int64_t width, ScalarType dtype, int64_t element_bytes) const;
 
+  // A word in host memory, for a check to set.
+  int* alarm(cuda::Streams& streams);
+
+  // `length` is about how long one row takes on a GPU, in launches. A replay runs long jobs side by side.
+  template <class Job>
+  void launch(const Job& job, int length = 1) {
+    launch(job, length, runner<Job>(first_));
+  }
+
   // Both return the first output.
   template <class Job>
-  Tensor run(const Job& job) {
-    launch(job);
+  Tensor run(const Job& job, int length = 1) {
+    launch(job, length);
     return result(0);
   }
 
   template <class Job>
-  Tensor run_on_cuda(const Job& job) {
-    launch_on_cuda(job);
+  Tensor run_on_cuda(const Job& job, int length = 1) {
+    launch(job, length, run_on_stream<Job>);
     return result(0);
   }
 
-  template <class Job>
-  void launch(const Job& job) {
-    if (first_.is_cuda()) return launch_on_cuda(job);
-    constexpr int kTask = cpu::rows_per_task<Job>();
-    cpu::Level level = cpu::level();
-    std::atomic<bool> out_of_memory = false;  // an exception would lose its cause on the way out of a thread
-    torch::stable::parallel_for(0, ceil_div(rows_, kTask), 1, [&](int64_t begin, int64_t end) {
-      try {
-        cpu::run(level, job, {begin * kTask, std::min(end * kTask, rows_)});
-      } catch (const std::bad_alloc&) {
-        out_of_memory = true;
-      }
-    });
-    if (out_of_memory) throw std::bad_alloc();
-  }
+  // Without recording it.
+  void run_now(const void* job, replay::Runner run) const;
 
   Tensor result(int index) const { return results_.at(index); }
 
  private:
   template <class Job>
-  void launch_on_cuda([[maybe_unused]] const Job& job) {
-#ifdef TORCHKEM_CUDA
-    torch::stable::accelerator::DeviceGuard guard(first_.get_device_index());
-    if (rows_ > 0) cuda::run(job, rows_, current_stream(first_.get_device_index()));
-#endif
+  void launch(const Job& job, int length, replay::Runner run) {
+    if (replay::Recorder::active) replay::Recorder::active->add_job(job, run, rows_, length, operands_);
+    run_now(&job, run);
   }
 
   Tensor readable(const Tensor& tensor, ScalarType dtype, int64_t width, int alignment);
 
+  // Each of the tensor's elements is `parts` Ts.
   template <class T>
-  Rows<T> view(const Tensor& tensor) const {
-    int64_t count = tensor.size(0);
+  Rows<T> view(const Tensor& tensor, int parts = 1) {
+    int64_t count = tensor.size(0), stride = count > 1 ? tensor.stride(0) * parts : 0;
+    int width = tensor.size(1) * parts;
     void* data = std::is_const_v<T> ? const_cast<void*>(tensor.const_data_ptr()) : tensor.mutable_data_ptr();
-    return {static_cast<T*>(data), count > 1 ? tensor.stride(0) : 0, static_cast<int>(tensor.size(1)),
-            Divider::by(rows_ > 0 ? rows_ / count : 1)};
+    if (replay::Recorder::active)
+      operands_.push_back({data, count, width * int64_t{sizeof(T)}, !stride, !std::is_const_v<T>});
+    return {static_cast<T*>(data), stride, width, Divider::by(rows_ > 0 ? rows_ / count : 1)};
   }
 
   Tensor first_;
   int64_t rows_;
   std::vector<Tensor> copies_, results_;
+  std::vector<replay::Operand> operands_;  // while recording
 };
 
 }  // namespace torchkem::bindings

@@ -5,6 +5,8 @@
 
 #include <type_traits>
 
+#include "bindings/common/call.h"
+
 namespace torchkem::bindings {
 namespace {
 
@@ -32,6 +34,7 @@ void run_gemm(const Gemm& gemm, int left_pitch, Types types) {
   static const auto multiply =
       find<void*, int, int, int, int, int, const void*, const void*, int, int, int64_t, const void*, int, int, int64_t,
            const void*, void*, int, int, int64_t, int, int, int>("cublasGemmStridedBatchedEx");
+  cannot_replay();
   void* handle = nullptr;
   STD_TORCH_CHECK(get_handle(&handle) == 0, "torchkem: torch gave no cuBLAS handle");
 

@@ -1,4 +1,4 @@
-// The jobs that hash, join, choose and clear byte strings. See core/common/jobs.h.
+// The jobs that make, hash, join, compare, choose and clear byte strings. See core/common/jobs.h.
 #pragma once
 
 #include "core/common/jobs.h"
@@ -29,6 +29,26 @@ struct Concat {
 struct SelectIfEqual {
   Bytes a, b, if_equal, otherwise;
   Rows<uint8_t> out;
+};
+
+// One row's bytes, which are public. They travel in the job, since a copy from the host would wait for a GPU.
+struct Constant {
+  static constexpr int kMaxBytes = 256;
+
+  Rows<uint8_t> out;
+  uint8_t bytes[kMaxBytes];
+};
+
+// out = a == b. Both are public.
+struct RowsEqual {
+  Bytes a, b;
+  Rows<bool> out;
+};
+
+// Sets a word in host memory if any flag is false. They are public.
+struct AllTrue {
+  Rows<const bool> flags;
+  int* alarm;
 };
 
 // Fills each span with zeros. Row i is bytes i * kRowBytes on, of every span that is so long.

@@ -43,4 +43,19 @@ struct SampleFields {
   int skip;
 };
 
+// out = a_factor * a + b_factor * b + offset, mod 2^16, with `constant` added to the first value. With `absolute`, it
+// is the size of that. The operands are aligned, and need no padding.
+struct Combine {
+  Polys a, b;
+  Rows<int16_t> out;
+  int16_t a_factor, b_factor, offset, constant;
+  bool absolute;
+
+  TORCHKEM_INLINE int16_t value(int16_t x, int16_t y, int16_t more) const {
+    int16_t sum = static_cast<int16_t>(a_factor * x) + static_cast<int16_t>(b_factor * y) + offset + more;
+    int16_t sign = sum >> 15 & -static_cast<int16_t>(absolute);
+    return (sum ^ sign) - sign;
+  }
+};
+
 }  // namespace torchkem

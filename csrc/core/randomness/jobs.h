@@ -1,4 +1,4 @@
-// The job that turns a seed into coins. See core/common/jobs.h.
+// The jobs that draw a seed, and turn it into coins. See core/common/jobs.h.
 #pragma once
 
 #include "core/common/jobs.h"
@@ -6,6 +6,11 @@
 namespace torchkem {
 
 constexpr int kSeedBytes = 32;
+
+// out = one row of fresh bytes from the operating system, each time that it runs: in a replay, or in a CUDA graph, too.
+struct DrawSeed {
+  Rows<uint8_t> out;
+};
 
 // out = ChaCha20 under the key `seed` (aligned), from block 0, with the nonce 0^32 || (first_row + row).
 struct ExpandSeed {

@@ -15,4 +15,9 @@ void run(const Concat& job, Range rows) {
   }
 }
 
+template <>
+void run(const Constant& job, Range) {
+  std::memcpy(job.out.data, job.bytes, job.out.width);
+}
+
 }  // namespace torchkem::cpu::TORCHKEM_LEVEL

@@ -18,7 +18,17 @@ __global__ void concat(const __grid_constant__ Concat job, int64_t rows) {
   }
 }
 
+// Layout   A thread per byte.
+__global__ void write_constant(const __grid_constant__ Constant job) {
+  job.out.data[threadIdx.x] = job.bytes[threadIdx.x];
+}
+
 }  // namespace
+
+template <>
+void run(const Constant& job, int64_t, Stream stream) {
+  launch(write_constant, job.out.width, job.out.width, stream, job);
+}
 
 template <>
 void run(const Concat& job, int64_t rows, Stream stream) {

@@ -5,8 +5,6 @@
 namespace torchkem::cuda {
 namespace {
 
-constexpr int kMostRowsByWarp = 2048;  // beyond it, the shuffles take longer than a thread's whole permutation
-
 // XORs in bytes begin ... end-1 of a block that starts at `block`. All three are multiples of 8.
 template <int Rate>
 __device__ __forceinline__ void absorb_words(uint64_t (&state)[25], const uint8_t* block, int begin, int end) {
@@ -83,6 +81,7 @@ __global__ void __launch_bounds__(kBlock) sponge(const __grid_constant__ Sponge 
 }
 
 // Word `lane()` of the padded message's block that starts at byte `start`.
+template <bool WholeWords>
 __device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, int start) {
   if (8 * lane() >= job.rate) return 0;
   uint64_t word = 0;
@@ -91,9 +90,13 @@ __device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, 
     const Bytes& part = job.message.parts[i];
     if (first > -8 && first < part.width) {
       const uint8_t* bytes = part[row];
-      TORCHKEM_UNROLL
-      for (int j = 0; j < 8; ++j)
-        word |= first + j >= 0 && first + j < part.width ? uint64_t{bytes[first + j]} << 8 * j : 0;
+      if constexpr (WholeWords) {
+        word |= load<uint64_t>(bytes + first);
+      } else {
+        TORCHKEM_UNROLL
+        for (int j = 0; j < 8; ++j)
+          word |= first + j >= 0 && first + j < part.width ? uint64_t{bytes[first + j]} << 8 * j : 0;
+      }
     }
     first -= part.width;
   }
@@ -104,12 +107,13 @@ __device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, 
 
 // Layout   A warp per row, for a batch so small that only the time of one sponge counts.
 // Secrets  As above.
+template <bool WholeWords>
 __global__ void __launch_bounds__(kBlock) sponge_by_warp(const __grid_constant__ Sponge job, int64_t rows) {
   int64_t row = warp_index();
   if (row >= rows) return;
   WarpKeccak state;
   for (int start = 0, squeezed = 0; squeezed < job.out.width; start += job.rate) {
-    if (start <= job.message.bytes) state.word ^= padded_word(job, row, start);
+    if (start <= job.message.bytes) state.word ^= padded_word<WholeWords>(job, row, start);
     state.permute();
     if (start + job.rate <= job.message.bytes) continue;
     if (8 * lane() < min(job.rate, job.out.width - squeezed)) store(job.out[row] + squeezed, lane(), state.word);
@@ -126,7 +130,8 @@ void run_at_rate(const Sponge& job, int64_t rows, Stream stream) {
 
 template <>
 void run(const Sponge& job, int64_t rows, Stream stream) {
-  if (rows <= kMostRowsByWarp) return launch_warp_per_row(sponge_by_warp, job, rows, stream);
+  auto by_warp = made_of_units(job.message, 8) ? sponge_by_warp<true> : sponge_by_warp<false>;
+  if (rows <= WarpKeccak::kMostAtOnce) return launch_warp_per_row(by_warp, job, rows, stream);
   (job.rate == 72 ? run_at_rate<72> : job.rate == 136 ? run_at_rate<136> : run_at_rate<168>)(job, rows, stream);
 }
 

@@ -11,11 +11,19 @@ namespace torchkem::cuda {
 
 class WarpKeccak {
  public:
+  static constexpr int kMostAtOnce = 2048;  // beyond it, the shuffles take longer than a thread's whole permutation
+
   uint64_t word = 0;
 
   __device__ __forceinline__ WarpKeccak() {
     TORCHKEM_UNROLL
     for (int place = 0; place < 25; ++place) rho_ = place == lane() ? keccak::rho(place) : rho_;
+  }
+
+  // The padded first block of SHAKE(seed || tail), for an aligned 32-byte seed.
+  __device__ __forceinline__ void start_shake(int rate, const uint8_t* seed, uint64_t tail, int tail_bytes) {
+    word = lane() < 4 ? load<uint64_t>(seed, lane()) : lane() == 4 ? tail | keccak::kShakeSuffix << 8 * tail_bytes : 0;
+    if (8 * lane() + 8 == rate) word = keccak::kLastPadBit;
   }
 
   __device__ __forceinline__ void permute() {

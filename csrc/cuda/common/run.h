@@ -13,7 +13,4 @@ using Stream = CUstream_st*;
 template <class Job>
 void run(const Job& job, int64_t rows, Stream stream);
 
-// Fills `seed` from the operating system: now, or on every replay if the stream is being captured.
-void draw_seed(uint8_t* seed, Stream stream);
-
 }  // namespace torchkem::cuda

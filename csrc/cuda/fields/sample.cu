@@ -1,6 +1,7 @@
 // The sampler that cuts SHAKE into bit fields.
 #include "core/fields/jobs.h"
 #include "cuda/bytes/shake.cuh"
+#include "cuda/bytes/warp_keccak.cuh"
 #include "cuda/fields/octets.cuh"
 
 namespace torchkem::cuda {
@@ -23,6 +24,16 @@ __device__ __forceinline__ uint4 binomial_octet(int bits, BitsAt bits_at) {
   };
   auto pair = [&](int i) { return __vsub2(count(2 * i) + (count(2 * i + 1) << 16), half * 0x10001); };
   return {pair(0), pair(1), pair(2), pair(3)};
+}
+
+// From a stream that holds two words of the last block, and then the block that begins at byte `start` of the fields.
+template <bool Binomial, int PerWord>
+__device__ __forceinline__ uint4 octet_of(const SampleFields& job, const uint64_t* stream, int octet, int start) {
+  auto bits_at = [&, first = 8 * (16 + octet * job.bits - start)](int bit) {
+    bit += first;
+    return __funnelshift_r(load<uint32_t>(stream, bit >> 5), load<uint32_t>(stream, (bit >> 5) + 1), bit);
+  };
+  return Binomial ? binomial_octet<PerWord>(job.bits, bits_at) : unpack_octet(job.bits, bits_at);
 }
 
 // Layout   A thread per row. After each block, the warp writes out the octets that end in it, for all 32 rows.
@@ -52,13 +63,33 @@ __global__ void __launch_bounds__(kBlock) sample_fields(SampleFields job, Octets
     for (int task = lane(); task < tasks; task += kWarp) {
       int row = octets.by_per_block(task), octet = done + task - row * octets.per_block;
       if (octet >= ready) continue;
-      const uint64_t* stream = streams[threadIdx.x - lane() + row];
-      auto bits_at = [&, first = 8 * (16 + octet * job.bits - start)](int bit) {
-        bit += first;
-        return __funnelshift_r(load<uint32_t>(stream, bit >> 5), load<uint32_t>(stream, (bit >> 5) + 1), bit);
-      };
-      uint4 fields = Binomial ? binomial_octet<kPerWord>(job.bits, bits_at) : unpack_octet(job.bits, bits_at);
+      uint4 fields = octet_of<Binomial, kPerWord>(job, streams[threadIdx.x - lane() + row], octet, start);
       store(out, row * total + octet, Bits ? fields : first_values(fields, job.count - 8 * octet));
+    }
+    done = ready;
+    __syncwarp();
+  }
+}
+
+// Layout   A warp per row, for a batch so small that only the time of one sponge counts.
+// Secrets  As above.
+__global__ void __launch_bounds__(kBlock) sample_fields_by_warp(SampleFields job, Octets octets, int64_t rows) {
+  __shared__ uint64_t streams[kWarps][2 + kWarp];
+  int64_t row = warp_index();
+  if (row >= rows) return;
+  uint64_t* stream = streams[warp_in_block()];
+  WarpKeccak state;
+  state.start_shake(job.rate, job.seed[row], 0, 0);
+
+  for (int done = 0, total = job.out.width / 8, start = -job.skip; done < total; start += job.rate) {
+    if (unsigned place = lane() + 2 - job.rate / 8; place < 2) stream[place] = state.word;
+    state.permute();
+    stream[2 + lane()] = state.word;
+    __syncwarp();
+    int ready = min(static_cast<int>(octets.by_bits(max(start + job.rate, 0))), total);
+    for (int octet = done + lane(); octet < ready; octet += kWarp) {
+      uint4 fields = job.binomial ? octet_of<true, 2>(job, stream, octet, start) : octet_of<false, 2>(job, stream, octet, start);
+      store(job.out[row], octet, first_values(fields, job.count - 8 * octet));
     }
     done = ready;
     __syncwarp();
@@ -83,7 +114,8 @@ template <>
 void run(const SampleFields& job, int64_t rows, Stream stream) {
   int per_block = ceil_div(job.rate, job.bits);
   Octets octets{per_block, Divider::by(per_block), Divider::by(job.bits)};
-  launch(kernel_for(job), rows, kBlock, stream, job, octets, rows);
+  bool few = rows <= WarpKeccak::kMostAtOnce;
+  launch(few ? sample_fields_by_warp : kernel_for(job), few ? rows * kWarp : rows, kBlock, stream, job, octets, rows);
 }
 
 }  // namespace torchkem::cuda

@@ -82,7 +82,9 @@ void record_draw(uint8_t* out, cudaGraph_t graph, Stream stream) {
 
 }  // namespace
 
-void draw_seed(uint8_t* out, Stream stream) {
+template <>
+void run(const DrawSeed& job, int64_t, Stream stream) {
+  uint8_t* out = job.out.data;
   cudaStreamCaptureStatus capture;
   cudaGraph_t graph;
   check(cudaStreamGetCaptureInfo(stream, &capture, nullptr, &graph));

@@ -1,0 +1,21 @@
+// Secrets  None.
+#include "core/bytes/jobs.h"
+#include "cpu/common/simd.h"
+
+namespace torchkem::cpu::TORCHKEM_LEVEL {
+
+template <>
+void run(const RowsEqual& job, Range rows) {
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    *job.out[row] = job.a.width == 0 || std::memcmp(job.a[row], job.b[row], job.a.width) == 0;
+  }
+}
+
+template <>
+void run(const AllTrue& job, Range rows) {
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    if (!*job.flags[row]) __atomic_store_n(job.alarm, 1, __ATOMIC_RELAXED);
+  }
+}
+
+}  // namespace torchkem::cpu::TORCHKEM_LEVEL
