@@ -36,6 +36,7 @@ SUITES = {
     "latency-gpu": latency.on_gpu,
     "latency-cpu": latency.on_one_core,
     "batches": batches.by_size,
+    "pipeline": batches.pipelined,
     "graphs": batches.as_graphs,
     "published": published.gains,
     "cpu": kems.on_one_core,
@@ -53,7 +54,17 @@ SUITES = {
     "growth": growth.with_size,
     "stages": kems.stages,
 }
-CPU_SUITES = ["cpu", "latency-cpu", "threads", "records-cpu", "checkpoints-cpu", "pretrained-cpu", "folders", "distributed", "growth"]
+CPU_SUITES = [
+    "cpu",
+    "latency-cpu",
+    "threads",
+    "records-cpu",
+    "checkpoints-cpu",
+    "pretrained-cpu",
+    "folders",
+    "distributed",
+    "growth",
+]
 
 
 def print_row(case: str, value: str, target: str, ratio: str, peer: str) -> None:

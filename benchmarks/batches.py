@@ -1,13 +1,16 @@
 """ML-KEM-768 from one row up. A suite's docstring is its heading."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
+from torch import Tensor
 
 import torchkem
 from benchmarks import targets
 from benchmarks.kems import public_calls
 from benchmarks.measure import Result, millions_per_second, seconds, threads
+from examples.host_pipeline import Pipeline
 
 KEM = torchkem.get("ml-kem-768")
 SIZES = [4**power for power in range(10)]
@@ -36,6 +39,36 @@ def with_copies(rows: int) -> dict[str, Callable[[], object]]:
         )
 
     return {"encaps": encaps, "decaps": decaps}
+
+
+def pipelined(names: list[str]) -> Iterator[Result]:
+    """ML-KEM-768, 262,144 rows from and to pinned host memory, by examples/host_pipeline.py."""
+    rows, pipeline = targets.BATCH, Pipeline()
+    public_key, secret_key = (key.cpu().pin_memory() for key in KEM.keygen(rows, device="cuda"))
+    ciphertext, secret = (result.cpu().pin_memory() for result in KEM.encaps(public_key.cuda()))
+    for name, call, inputs, outputs in [
+        ("encaps", KEM.encaps, [public_key], [ciphertext, secret]),
+        ("decaps", lambda *piece: [KEM.decaps(*piece)], [secret_key, ciphertext], [secret]),
+    ]:
+        rate = millions_per_second(partial(pipeline.run, call, inputs, outputs), rows)
+        bound = millions_per_second(copies_alone(inputs, outputs), rows)
+        yield Result(
+            name, rate, "M/s", targets.PCIE_SHARE * bound, f"copies alone {bound:.3g} ({rate / bound:.2f})"
+        )
+
+
+def copies_alone(inputs: list[Tensor], outputs: list[Tensor]) -> Callable[[], None]:
+    """Whole tensors, in both directions at once."""
+    up, down = [(host.cuda(), host) for host in inputs], [(host, host.cuda()) for host in outputs]
+    streams = torch.cuda.Stream(), torch.cuda.Stream()
+
+    def copy() -> None:
+        for stream, pairs in zip(streams, (up, down), strict=True):
+            with torch.cuda.stream(stream):
+                for to, source in pairs:
+                    to.copy_(source, non_blocking=True)
+
+    return copy
 
 
 def by_size(names: list[str]) -> Iterator[Result]:

@@ -70,4 +70,10 @@ def on_one_core(names: list[str]) -> Iterator[Result]:
                 verb = call.partition(",")[0]
                 ours, theirs = microseconds(run, "cpu"), microseconds(peer[verb], "cpu")
                 target = targets.HPKE_ONE_ROW_COST * theirs if verb == "open" else None
-                yield Result(f"{name} HPKE {call}", ours, "us", target, f"cryptography {theirs:.3g} ({ours / theirs:.2f}x its time)")
+                yield Result(
+                    f"{name} HPKE {call}",
+                    ours,
+                    "us",
+                    target,
+                    f"cryptography {theirs:.3g} ({ours / theirs:.2f}x its time)",
+                )

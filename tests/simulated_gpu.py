@@ -144,7 +144,7 @@ class SimulatedGpu(TorchFunctionMode):
         assert all(map(on_gpu, operands)), f"{name} mixes devices"
         self.launches.append((name, args[-1]) if name in CPU_ENGINE else name)
         result = getattr(limbs, name, op)(*((*args[:-1], CPU_ENGINE[name]) if name in CPU_ENGINE else args), **kwargs)
-        self.queue(operands + tensors_in(result))
+        self.queue(operands + tensors_in(result), wait=name == "all_true")
         return result
 
     def queue(self, tensors, wait=False):

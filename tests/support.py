@@ -25,7 +25,7 @@ FRODO = [name for name in torchkem.schemes() if "fro" in name]
 HEAVY = FRODO
 REPRESENTATIVE = [name for name in torchkem.schemes() if name not in HEAVY] + ["frodokem-640-aes", "tensorfro"]
 
-PAST_SMALL_BATCH = 2049  # rows; a GPU hashes fewer with a warp for each
+SPONGE_BATCHES = 513, 8193  # the fewest rows that a GPU hashes with two threads for each, and with one
 
 
 def scaled(name, usual, if_heavy):

@@ -112,7 +112,7 @@ def test_names_sizes_and_engines(monkeypatch):
     assert [torchkem.get(name).name for name in torchkem.schemes()] == torchkem.schemes()
     assert (KEM.status, ntru.status) == ("standard", "research")
     assert KEM.engines("cpu") == ntru.engines("cpu") == ["auto"]
-    assert KEM.engines("cuda:1") == ["auto", "ntt"]
+    assert KEM.engines("cuda:1") == ["auto", "tensor_core", "ntt"]
     assert ntru.engines(torch.device("cuda")) == ["auto", "tensor_core", "cublas", "dp2a", "int32"]
 
 

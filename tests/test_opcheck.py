@@ -8,11 +8,12 @@ from torchkem.kem import calls  # noqa: F401 (defines the KEM calls)
 
 CUDA_ONLY = {"limb_windows", "multiply_windows", "join_limbs"}
 QUERIES = {"cpu_level", "has_cuda"}
-NOT_BY_ROW = {"entropy", "seal_chunks", "open_chunks"}  # test_ops_ciphers.py has their own cases
+NOT_BY_ROW = {"entropy", "short_constant", "seal_chunks", "open_chunks"}  # the tests of each family have their cases
 CALLS = {"keygen", "encaps", "decaps", "is_valid_public_key", "batched_matmul", "convolve_batch"}
 CALLS |= {"hpke_seal", "hpke_open"}
 OPS = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if name.startswith("torchkem::")}
 OPS -= {"wipe", "discard"}  # which compute nothing; see test_wiping.py
+OPS -= {"all_true", "replay_call", "start_recording", "stop_recording"}  # which no graph holds; see test_replay.py
 
 
 def samples(device, rows=6):
@@ -30,13 +31,16 @@ def samples(device, rows=6):
         "expand_seed": (data(32, rows=1), 5, rows, 2),
         "sponge": ([data(5), data(200, rows=2)], 136, 6, 32),
         "hash_sha256": (data(32), [data(5), data(200, rows=2)]),
+        "short_constant": (data(1), [0, 255]),
+        "rows_equal": (data(32), data(32, rows=2)),
+        "combine": (poly(), 3, poly(2), -1, 8, 2, True),
         "concat": ([data(5), data(200, rows=2)],),
         "select_if_equal": (data(48), data(48), data(32), data(32)),
         "sample_uniform": (data(32), 2, 3329),
         "sample_cbd": (data(32), 2, 0, 3),
         "fields_below": (data(768), 3329),
         "ntt_key_product": (matrix, noise, noise),
-        "ntt_encrypt_product": (matrix, data(768, rows=2), noise, data(768, torch.int8), data(32)),
+        "ntt_encrypt_product": (matrix, data(768, rows=2), noise, data(768, torch.int8), data(32), 256, True),
         "ntt_decrypt_product": (data(768, rows=2), data(768)),
         "sample_ternary": (data(508), 509, True),
         "sample_fixed_weight": (data(1905), 509, 254),
@@ -136,7 +140,7 @@ def test_no_rows_give_no_rows(device, name):
 def test_native_ops_refuse_wrong_tensors(device, name):
     op, arguments = case(name, device)
     changes = [lambda tensor: tensor.double(), lambda tensor: tensor[0]]
-    if name not in ("sponge", "hash_sha256", "concat", "select_if_equal"):  # which take any length
+    if name not in ("sponge", "hash_sha256", "concat", "rows_equal", "select_if_equal"):  # which take any length
         changes.append(lambda tensor: tensor[:, :-1])
     for change in changes:
         with pytest.raises(RuntimeError, match="torchkem: "):

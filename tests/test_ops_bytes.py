@@ -8,7 +8,7 @@ import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from hypothesis import given
 from hypothesis import strategies as st
-from support import PAST_SMALL_BATCH, as_bytes, byte_rows, misaligned, seeded
+from support import SPONGE_BATCHES, as_bytes, byte_rows, misaligned, seeded
 
 from torchkem import ops
 
@@ -37,9 +37,9 @@ def make_segments(layout, count, device):
 def check_sponge(name, parts):
     expected = digests(name, byte_rows(torch.cat(parts, dim=1)))
     assert byte_rows(ops.sponge(parts, *SPONGES[name])) == expected
-    if parts[0].is_cuda:
-        # A large batch has a kernel of its own. Each row serves a group of this one.
-        copies = PAST_SMALL_BATCH // len(expected) + 1
+    for rows in SPONGE_BATCHES if parts[0].is_cuda else ():
+        # Larger batches have kernels of their own. Each row serves a group of these.
+        copies = rows // len(expected) + 1
         many = ops.sponge([*parts[:-1], parts[-1].repeat_interleave(copies, dim=0)], *SPONGES[name])
         assert as_bytes(many) == b"".join(digest * copies for digest in expected)
 
@@ -111,3 +111,23 @@ def test_coins_are_chacha20_of_the_whole_seed_and_the_row_number(device, first_r
     nonces = [bytes(8) + (first_row + i).to_bytes(8, "little") for i in range(19)]
     ciphers = [Cipher(algorithms.ChaCha20(as_bytes(seed), nonce), None) for nonce in nonces]
     assert byte_rows(coins) == [cipher.encryptor().update(bytes(size)) for cipher in ciphers]
+
+
+@pytest.mark.parametrize("size", [1, 7, 256, 257, 512, 1300])
+@pytest.mark.also_simulated
+def test_a_constant_of_any_length(device, size):
+    data = as_bytes(seeded("constant", size))
+    constant = ops.constant(data, torch.empty(0, device=device))
+    assert (constant.device.type, byte_rows(constant)) == (device, [data])
+
+
+@pytest.mark.parametrize("width", [1, 32, 33])
+def test_comparing_rows_and_gathering_the_answers(device, width):
+    a = seeded("a", 300, width, device=device)
+    assert ops.all_true(ops.rows_equal(a, a.clone()))
+    assert ops.all_true(ops.rows_equal(a[:0], a[:0]))
+    for row, column in [(0, 0), (299, width - 1)]:
+        b = a.clone()
+        b[row, column] ^= 0x80
+        assert (~ops.rows_equal(a, b)).nonzero().tolist() == [[row, 0]]
+        assert not ops.all_true(ops.rows_equal(a, b))

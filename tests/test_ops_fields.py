@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 from polynomials import assert_polys, polys
@@ -53,14 +54,34 @@ def test_packing_subtracts_fields_and_appends_a_tail(device, count, bits, less_b
     ]
 
 
+def sample_fields(seeds, *arguments):
+    fields = ops.sample_fields(seeds, *arguments)
+    if seeds.is_cuda:  # a large batch has kernels of its own
+        assert torch.equal(ops.sample_fields(seeds.repeat(59, 1), *arguments), fields.repeat(59, 1))
+    return fields
+
+
+@pytest.mark.parametrize("width", [8, 64, 328, 1344])
+@pytest.mark.parametrize("absolute", [False, True])
+def test_linear_sums_wrap(device, width, absolute):
+    a, b = seeded_ints("a", -(2**15), 2**15, 6, width), seeded_ints("b", -(2**15), 2**15, 2, width)
+    a[0], b[0] = -(2**15), 2**15 - 1
+    x, y = (torch.from_numpy(one).to(device, torch.int16) for one in (a, b))
+    for terms, expected in [([(-3, x)], -3 * a), ([(-(2**15), x), (125, y)], -(2**15) * a + 125 * b.repeat(3, axis=0))]:
+        expected = (expected + 9 - 2 * (np.arange(width) == 0)).astype(np.int16)
+        assert_polys(
+            ops.linear(*terms, offset=9, constant=-2, absolute=absolute), abs(expected) if absolute else expected
+        )
+
+
 @pytest.mark.parametrize("bits", range(1, 17))
 def test_sampling_across_blocks(device, bits):
     count, seeds = 1472, seeded("seeds", 35, 32, device=device)
     fields = np.array([unpack(hashlib.shake_128(seed).digest(count * bits // 8), bits) for seed in byte_rows(seeds)])
-    assert_polys(ops.sample_fields(seeds, count, bits, False), fields)
+    assert_polys(sample_fields(seeds, count, bits, False), fields)
     if bits % 2 == 0:
         ones = sum((fields >> i & 1) - (fields >> bits // 2 + i & 1) for i in range(bits // 2))
-        assert_polys(ops.sample_fields(seeds, count, bits, True), ones)
+        assert_polys(sample_fields(seeds, count, bits, True), ones)
 
 
 @given(count=st.integers(1, 1500), half=st.integers(1, 8), shake=st.sampled_from([128, 256]), skip=st.integers(0, 700))
@@ -73,6 +94,6 @@ def test_sampling_any_count_from_any_byte_of_either_shake(device, count, half, s
     streams = [hashlib.new(f"shake_{shake}", seed).digest(skip + 2 * count)[skip:] for seed in byte_rows(seeds)]
     ones = np.array([unpack(stream, 1, count * bits) for stream in streams]).reshape(-1, count, 2, half).sum(axis=-1)
 
-    assert_polys(ops.sample_fields(seeds, count, bits, True, shake, skip), ones[..., 0] - ones[..., 1])
+    assert_polys(sample_fields(seeds, count, bits, True, shake, skip), ones[..., 0] - ones[..., 1])
     fields = [unpack(stream, bits - 1, count) for stream in streams]
-    assert_polys(ops.sample_fields(seeds, count, bits - 1, False, shake, skip), fields)
+    assert_polys(sample_fields(seeds, count, bits - 1, False, shake, skip), fields)

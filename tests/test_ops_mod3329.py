@@ -16,6 +16,12 @@ Q = ml_kem.Q
 every_rank = pytest.mark.parametrize("k", [2, 3, 4])
 
 
+def on_each_engine(op, *operands):
+    results = op(*operands, 256, False)
+    torch.testing.assert_close(op(*operands, 256, True), results, rtol=0, atol=0)
+    return results
+
+
 def tensor(arrays, dtype, device):
     return torch.tensor(np.array(arrays), dtype=dtype, device=device).flatten(1)
 
@@ -32,7 +38,22 @@ def extremes(label, low, high, *shape):
 def test_uniform_sampler_reads_as_many_blocks_as_it_needs(device, k, bound):
     rho = seeded("rho", 17, 32, device=device)
     expected = [ml_kem.matrix(one, k, bound) for one in byte_rows(rho)]
-    assert torch.equal(ops.sample_uniform(rho, k, bound), tensor(expected, torch.int16, device))
+    expected = tensor(expected, torch.int16, device)
+    for copies in (1, 9):  # a GPU gives each of a few entries a warp
+        assert torch.equal(ops.sample_uniform(rho.repeat(copies, 1), k, bound), expected.repeat(copies, 1))
+
+
+@every_rank
+@pytest.mark.parametrize(("keys", "group"), [(1, 1), (7, 1), (16, 1), (113, 1), (3, 5)])
+def test_a_product_takes_its_matrix_as_a_seed(device, k, keys, group):
+    rho, m = seeded("rho", keys, 32, device=device), seeded("m", keys * group, 32, device=device)
+    s, e = ops.sample_cbd(m, 2, 0, k), ops.sample_cbd(m, 3, k, k + 1)
+
+    def products(a):
+        t_hat, s_hat = on_each_engine(ops.ntt_key_product, a, s, e[:, 256:])
+        return t_hat, s_hat, on_each_engine(ops.ntt_encrypt_product, a, t_hat, s, e, m)
+
+    assert all(map(torch.equal, products(rho), products(ops.sample_uniform(rho, k, Q))))
 
 
 @pytest.mark.parametrize(("eta", "first", "count"), [(2, 0, 1), (2, 3, 4), (3, 0, 4), (3, 249, 7)])
@@ -47,8 +68,11 @@ def test_key_product_with_extreme_operands(device, k):
     cases = list(itertools.product(extremes("a", 0, 4095, k, k, 256), *2 * [extremes("noise", -128, 127, k, 256)]))
     a, s, e = zip(*cases, strict=True)
 
-    results = ops.ntt_key_product(
-        tensor(a, torch.int16, device), tensor(s, torch.int8, device), tensor(e, torch.int8, device)
+    results = on_each_engine(
+        ops.ntt_key_product,
+        tensor(a, torch.int16, device),
+        tensor(s, torch.int8, device),
+        tensor(e, torch.int8, device),
     )
 
     assert list(zip(*map(byte_rows, results), strict=True)) == [ml_kem.key_product(*case) for case in cases]
@@ -57,7 +81,9 @@ def test_key_product_with_extreme_operands(device, k):
 def check_encrypt_product(cases, device):
     a, t_hat, y, e, m = zip(*cases, strict=True)
     y, e = tensor(y, torch.int8, device), tensor(e, torch.int8, device)
-    results = ops.ntt_encrypt_product(tensor(a, torch.int16, device), rows(t_hat, device), y, e, rows(m, device))
+    results = on_each_engine(
+        ops.ntt_encrypt_product, tensor(a, torch.int16, device), rows(t_hat, device), y, e, rows(m, device)
+    )
     assert byte_rows(results) == [ml_kem.encrypt_product(*case) for case in cases]
 
 
@@ -81,7 +107,7 @@ def test_compression_of_every_value(device, k):
 
 def check_decrypt_product(cases, device):
     s_hat, c = zip(*cases, strict=True)
-    results = ops.ntt_decrypt_product(rows(s_hat, device), rows(c, device))
+    results = on_each_engine(ops.ntt_decrypt_product, rows(s_hat, device), rows(c, device))
     assert byte_rows(results) == [ml_kem.decrypt_product(*case) for case in cases]
 
 

@@ -223,7 +223,7 @@ with patch.object(importlib.util, "find_spec", lambda name: None):
 def test_a_torch_that_lacks_a_private_name_is_refused():
     command = [sys.executable, "-c", WITHOUT_EACH_PRIVATE_NAME, torchkem.torch_internals.__file__]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert len(lines) == 8
+    assert len(lines) == 9
     for name, _, message in (line.partition(" ") for line in lines):
         assert f"has no {name}, without which torchkem could repeat a key" in message
 

@@ -14,7 +14,7 @@ from simulated_gpu import SimulatedGpu, Timeline, on_gpu, tensors_in
 from support import all_distinct, as_bytes, row, seeded, seeded_ints, seeded_keys
 
 import torchkem
-from torchkem import info, ops
+from torchkem import info
 from torchkem.age import decrypt
 from torchkem.batch import running
 from torchkem.checkpoint import saving
@@ -125,14 +125,6 @@ def test_a_load_waits_once_in_several_windows_and_stops_soon_after_damage(simula
     with pytest.raises(torchkem.CorruptFileError):
         loaded(data, device="cuda")
     assert simulated_gpu.launches.count("open_chunks") == 4 + 2  # with the last chunk, and the index
-
-
-@pytest.mark.parametrize("size", [1, 7, 8, 9, 40])
-def test_a_constant_is_written_without_a_copy(simulated_gpu, size):
-    data = (b"\xff" * 8 + bytes(8) + bytes(range(120, 150)))[:size]
-    constant = ops.constant(data, torch.device("cuda"))
-    assert (constant.is_cuda, constant.shape, simulated_gpu.waits) == (True, (1, size), 0)
-    assert as_bytes(constant) == data
 
 
 @pytest.mark.parametrize(

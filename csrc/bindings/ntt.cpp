@@ -14,7 +14,8 @@ class NttCall : public Call {
   const bool fips = n == mod3329::kN;
   const int poly_bytes = fips ? mod3329::poly_bytes(12) : mod12289::packed_bytes(n);
 
-  NttCall(const std::vector<Tensor>& operands, int64_t n) : Call(operands), n(within(n, 256, 1024, "n")) {
+  NttCall(const std::vector<Tensor>& operands, int64_t n)
+      : Call(operands), n(within(n, 256, 1024, "n")), on_cuda_(operands[0].is_cuda()) {
     STD_TORCH_CHECK((n & (n - 1)) == 0, "torchkem: n must be 256, 512 or 1024, got ", n);
   }
 
@@ -25,6 +26,15 @@ class NttCall : public Call {
   Tensor run(const Job& job, int length = 3) {
     return fips ? Call::run(job, length) : Call::run(Mod12289<Job>{job, n}, length);
   }
+
+  template <class Job>
+  Tensor multiply(const Job& job, bool tensor_core) {
+    STD_TORCH_CHECK(fips || !tensor_core, "torchkem: tensor cores serve only n = 256");
+    return tensor_core && on_cuda_ ? run_on_cuda(OnTensorCores<Job>{job}, 2) : run(job);
+  }
+
+ private:
+  bool on_cuda_;
 };
 
 Tensor sample_uniform(const Tensor& rho, int64_t k, int64_t bound, int64_t n) {
@@ -58,38 +68,54 @@ Tensor fields_below(const Tensor& fields, int64_t bound) {
                                     .bound = within(bound, 1, 4096, "bound")});
 }
 
-std::tuple<Tensor, Tensor> ntt_key_product(const Tensor& a, const Tensor& s, const Tensor& e, int64_t n) {
+// `a` is the matrix or its seed. On tensor cores, one that serves a single row is then never stored.
+template <class Job>
+Tensor run_product(NttCall& call, const Tensor& a, Job job, bool tensor_core) {
+  bool is_seed = call.fips && a.scalar_type() == ScalarType::Byte;
+  if (is_seed && tensor_core && a.is_cuda() && a.size(0) == call.rows()) {
+    return call.run_on_cuda(OnTensorCores<Job>{job, call.aligned(a, 32)}, 10);
+  }
+  Tensor matrix = is_seed ? sample_uniform(a, job.k, mod3329::kQ, call.n) : a;
+  job.a = call.aligned<int16_t>(matrix, job.k * job.k * call.n);
+  return call.multiply(job, tensor_core);
+}
+
+std::tuple<Tensor, Tensor> ntt_key_product(const Tensor& a, const Tensor& s, const Tensor& e, int64_t n,
+                                           bool tensor_core) {
   NttCall call({a, s, e}, n);
   int k = call.rank(width_of(s) / n);
-  call.run(NttKeyProduct{.a = call.aligned<int16_t>(a, k * k * n),
-                         .s = call.aligned<int8_t>(s, k * n),
-                         .e = call.aligned<int8_t>(e, k * n),
-                         .t_hat = call.output(k * call.poly_bytes),
-                         .s_hat = call.output(k * call.poly_bytes),
-                         .k = k});
+  run_product(call, a,
+              NttKeyProduct{.s = call.aligned<int8_t>(s, k * n),
+                            .e = call.aligned<int8_t>(e, k * n),
+                            .t_hat = call.output(k * call.poly_bytes),
+                            .s_hat = call.output(k * call.poly_bytes),
+                            .k = k},
+              tensor_core);
   return {call.result(0), call.result(1)};
 }
 
 Tensor ntt_encrypt_product(const Tensor& a, const Tensor& t_hat, const Tensor& y, const Tensor& e, const Tensor& m,
-                           int64_t n) {
+                           int64_t n, bool tensor_core) {
   NttCall call({a, t_hat, y, e, m}, n);
   int k = call.rank(width_of(y) / n);
-  return call.run(NttEncryptProduct{.a = call.aligned<int16_t>(a, k * k * n),
-                                    .t_hat = call.aligned(t_hat, k * call.poly_bytes),
-                                    .y = call.aligned<int8_t>(y, k * n),
-                                    .e = call.aligned<int8_t>(e, (k + 1) * n),
-                                    .m = call.aligned(m, 32),
-                                    .out = call.output(call.ciphertext_bytes(k)),
-                                    .k = k});
+  return run_product(call, a,
+                     NttEncryptProduct{.t_hat = call.aligned(t_hat, k * call.poly_bytes),
+                                       .y = call.aligned<int8_t>(y, k * n),
+                                       .e = call.aligned<int8_t>(e, (k + 1) * n),
+                                       .m = call.aligned(m, 32),
+                                       .out = call.output(call.ciphertext_bytes(k)),
+                                       .k = k},
+                     tensor_core);
 }
 
-Tensor ntt_decrypt_product(const Tensor& s_hat, const Tensor& c, int64_t n) {
+Tensor ntt_decrypt_product(const Tensor& s_hat, const Tensor& c, int64_t n, bool tensor_core) {
   NttCall call({s_hat, c}, n);
   int k = call.rank(width_of(s_hat) / call.poly_bytes);
-  return call.run(NttDecryptProduct{.s_hat = call.aligned(s_hat, k * call.poly_bytes),
-                                    .c = call.aligned(c, call.ciphertext_bytes(k)),
-                                    .m = call.output(32),
-                                    .k = k});
+  return call.multiply(NttDecryptProduct{.s_hat = call.aligned(s_hat, k * call.poly_bytes),
+                                         .c = call.aligned(c, call.ciphertext_bytes(k)),
+                                         .m = call.output(32),
+                                         .k = k},
+                       tensor_core);
 }
 
 void define(Library& library) {

@@ -7,7 +7,7 @@ returns the call to watch. `secret.mark(tensor)` makes a tensor that was compute
 from functools import partial
 
 import torch
-from support import PAST_SMALL_BATCH, scaled, seeded
+from support import SPONGE_BATCHES, scaled, seeded
 
 import torchkem
 from torchkem import ops
@@ -45,10 +45,30 @@ def x25519(secret, device):
 
 
 def sponges(secret, device):
-    """The schemes' cases have too few rows for the kernels that a GPU hashes large batches with."""
-    message = secret(PAST_SMALL_BATCH if device == "cuda" else 3, 208)
-    hashes = (ops.sha3_256, ops.sha3_512, partial(ops.shake128, size=200))
-    return lambda: [digest(part) for digest in hashes for part in (message, message[:, 1:])]
+    """The schemes' cases have too few rows for the kernels that a GPU hashes and samples larger batches with."""
+    messages = [secret(rows, 208) for rows in (SPONGE_BATCHES if device == "cuda" else [3])]
+    seeds, hashes = messages[-1][:, :32], (ops.sha3_256, ops.sha3_512, partial(ops.shake128, size=200))
+    fields = [
+        (13, False, 128),
+        (3, False, 256),
+        *((bits, True, shake) for bits in (4, 6, 8, 10) for shake in (128, 256)),
+    ]
+    return lambda: [
+        *(ops.sample_fields(seeds, 256, *kind) for kind in fields),
+        *(digest(part) for digest in hashes for message in messages for part in (message, message[:, 1:])),
+    ]
+
+
+def seeded_products(secret, device):
+    """Nor have they enough keys for the products that sample their own matrices."""
+    rho, m = seeded("rho", 3, 32, device=device), secret(3, 32)
+
+    def products(k):
+        s, e = ops.sample_cbd(m, 2, 0, k), ops.sample_cbd(m, 2, k, k + 1)
+        t_hat, _ = ops.ntt_key_product(rho, s, s, tensor_core=True)
+        return ops.ntt_encrypt_product(rho, t_hat, s, e, m, tensor_core=True)
+
+    return lambda: [products(k) for k in (2, 3, 4)]
 
 
 def chunks(secret, device):
@@ -100,7 +120,7 @@ def of_products(engine="auto"):
 
 
 def of_ciphers():
-    return {"x25519": x25519, "sponges": sponges, "chunks": chunks} | {
+    return {"x25519": x25519, "sponges": sponges, "seeded products": seeded_products, "chunks": chunks} | {
         f"hpke {kdf}": partial(hpke, kdf) for kdf in ("hkdf-sha256", "shake256")
     }
 

@@ -10,6 +10,7 @@ from support import cuda_engines
 
 import torchkem
 from torchkem import ops
+from torchkem.batch import replay
 from torchkem.rings import PolynomialRing
 
 pytestmark = [pytest.mark.cuda, pytest.mark.slow]
@@ -31,6 +32,12 @@ RUNS = {"first": ("one", False), "again": ("one", False), "other secrets": ("two
 @pytest.fixture(scope="module")
 def counters():
     return Counters(COUNTERS)
+
+
+@pytest.fixture(autouse=True)
+def _plainly(monkeypatch):
+    """A replay would skip the patches below, and it runs the same kernels."""
+    monkeypatch.setattr(replay, "ENABLED", False)
 
 
 def runs_of(case):

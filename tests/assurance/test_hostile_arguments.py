@@ -8,7 +8,9 @@ from test_opcheck import OPS, QUERIES, case
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 pytestmark = pytest.mark.kernels
-every_op = pytest.mark.parametrize("name", sorted(OPS - QUERIES - {"entropy"}))  # which uses only a tensor's device
+every_op = pytest.mark.parametrize(
+    "name", sorted(OPS - QUERIES - {"entropy", "short_constant"})
+)  # which use only a tensor's device
 
 REFUSALS = (RuntimeError, TypeError, ValueError, LookupError, ArithmeticError)
 INTEGERS = [-(2**63), -(2**31), -1, 0, 1, 2, 3, 5, 8, 17, 64, 255, 1025, 2049, 2**31, 2**32 + 2, 2**63 - 1]

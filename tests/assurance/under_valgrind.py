@@ -42,6 +42,7 @@ def check(build):
     import torchkem
 
     assert torchkem.__file__.startswith(os.path.join(tree, "torchkem"))
+    torchkem.batch.replay.ENABLED = False  # it would skip the marks, and it runs the same kernels
     torchkem.ops.declassify = lambda tensor, reason: mark(tensor, secret=False)
     cases = secret_calls.of_ciphers() | secret_calls.of_products()
     for name in sys.argv[3:]:

@@ -22,8 +22,10 @@ ENABLED = True  # a test that watches or replaces an op must see every call
 Call = Callable[[], Sequence[Tensor]]
 
 _NUMBERS = itertools.count()
-_LOOKS = {"__get__", "__len__", "data_ptr", "dim", "is_contiguous", "numel", "size", "stride", "untyped_storage"}
-_VIEWS = {"__getitem__", "chunk", "expand", "flatten", "reshape", "split", "unbind", "unflatten", "view"}
+# What a recording may leave out, if any tensor that it gives is empty or shares its argument's memory.
+_LOOKS = {"__get__", "__len__", "data_ptr", "dim", "numel", "size", "stride", "untyped_storage"}
+_LOOKS |= {"is_complex", "is_contiguous", "is_floating_point", "long", "new_empty"}
+_LOOKS |= {"__getitem__", "chunk", "expand", "flatten", "reshape", "split", "unbind", "unflatten", "view"}
 
 
 def run(label: Hashable, inputs: Sequence[Any], batch: Any, call: Call) -> Sequence[Tensor]:
@@ -76,9 +78,9 @@ class _Watch(TorchFunctionMode):
         result = function(*args, **kwargs or {})
         if self.all_native and getattr(function, "namespace", None) != "torchkem":
             made = [one for one in (result if isinstance(result, tuple) else [result]) if isinstance(one, Tensor)]
-            self.all_native = function.__name__ in _LOOKS | _VIEWS and all(_shares(one, args[0]) for one in made)
+            self.all_native = function.__name__ in _LOOKS and all(_shares(one, args[0]) for one in made)
         return result
 
 
 def _shares(view: Tensor, base: Tensor) -> bool:
-    return view.untyped_storage().data_ptr() == base.untyped_storage().data_ptr()
+    return not view.numel() or view.untyped_storage().data_ptr() == base.untyped_storage().data_ptr()

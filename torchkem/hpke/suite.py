@@ -1,11 +1,14 @@
 """The public face of HPKE: the part of each call that torch.compile traces."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from torchkem import ops
+from torchkem.batch import replay
 from torchkem.batch.broadcasting import as_rows
 from torchkem.batch.checks import describe
 from torchkem.errors import quoted
@@ -15,6 +18,8 @@ from torchkem.hpke.schedule import AEAD_IDS, KDFS, KEM_IDS
 from torchkem.kem import KEM, Decapsulator, Encapsulator, get
 from torchkem.kem.registry import fold
 from torchkem.ops.ciphers import TAG_BYTES
+
+_REPLAYED_INFO_BYTES = 1024  # a label keeps them
 
 
 class Opened(NamedTuple):
@@ -53,18 +58,8 @@ class Suite:
 
         A bad length is a ValueError, and a bad key an InvalidKeyError. Either check waits for the GPU.
         """
-        checks = SuiteChecks(self.kem, self.kdf, "seal")
-        key = checks.key(public_key, "public_key", Encapsulator)
-        records, aad, lengths = checks.rows(key, records, "records", aad, lengths, self.overhead)
-        context, batch = checks.info(info), records.shape[:-1]
-
-        if isinstance(public_key, Tensor):
-            enc, secret = self.kem.encaps(public_key, batch, check_keys=check_keys)
-        else:
-            enc, secret = public_key(batch)
-        sealed = calls.hpke_seal(records, enc, secret, aad, lengths, context, self._names())
-        ops.discard(secret, sealed)
-        return sealed
+        call = partial(self._seal, public_key, records, info, aad, lengths, check_keys)
+        return self._replayed(("seal", bool(check_keys)), call, public_key, records, info, aad, lengths)[0]
 
     def open(
         self,
@@ -78,6 +73,52 @@ class Suite:
 
         This never waits for the GPU, so it does not check a key that comes as a tensor: a damaged one opens nothing.
         """
+        call = partial(self._open, secret_key, sealed, info, aad, lengths)
+        return Opened(*self._replayed("open", call, secret_key, sealed, info, aad, lengths))
+
+    def _replayed(
+        self, verb: Hashable, call: replay.Call, key: Any, data: Any, info: Any, aad: Any, lengths: Any
+    ) -> Sequence[Tensor]:
+        """The whole call, where one replay can stand for it. Otherwise the KEM's part and the rest each have theirs."""
+        is_module = type(key) in (Encapsulator, Decapsulator) and not (key._forward_hooks or key._forward_pre_hooks)
+        if torch.compiler.is_compiling() or type(info) is not bytes or len(info) > _REPLAYED_INFO_BYTES:
+            return call()
+        inputs = [*key._key, data] if is_module else [key, data]
+        inputs += [] if aad is None else [aad]
+        inputs += (
+            []
+            if lengths is None
+            else [lengths[..., None] if type(lengths) is Tensor and not lengths.is_sparse else lengths]
+        )
+        scheme = key._scheme if is_module else self.kem._scheme
+        names = self.kem.name, self.kdf, self.aead, scheme.name, scheme.engine
+        return replay.run((verb, names, type(key), info, aad is None, lengths is None), inputs, None, call)
+
+    def _seal(
+        self,
+        public_key: Tensor | Encapsulator,
+        records: Tensor,
+        info: bytes,
+        aad: Tensor | None,
+        lengths: Tensor | None,
+        check_keys: bool,
+    ) -> list[Tensor]:
+        checks = SuiteChecks(self.kem, self.kdf, "seal")
+        key = checks.key(public_key, "public_key", Encapsulator)
+        records, aad, lengths = checks.rows(key, records, "records", aad, lengths, self.overhead)
+        context, batch = checks.info(info), records.shape[:-1]
+
+        if isinstance(public_key, Tensor):
+            enc, secret = self.kem.encaps(public_key, batch, check_keys=check_keys)
+        else:
+            enc, secret = public_key(batch)
+        sealed = calls.hpke_seal(records, enc, secret, aad, lengths, context, self._names())
+        ops.discard(secret, sealed)
+        return [sealed]
+
+    def _open(
+        self, secret_key: Tensor | Decapsulator, sealed: Tensor, info: bytes, aad: Tensor | None, lengths: Tensor | None
+    ) -> list[Tensor]:
         checks = SuiteChecks(self.kem, self.kdf, "open")
         key = checks.key(secret_key, "secret_key", Decapsulator)
         sealed, aad, lengths = checks.rows(key, sealed, "sealed", aad, lengths, 0)
@@ -92,7 +133,7 @@ class Suite:
         )
         records, ok = calls.hpke_open(sealed, size, secret, aad, lengths, context, self._names())
         ops.discard(secret, records)
-        return Opened(records, ok)
+        return [records, ok]
 
     def _names(self) -> str:
         return f"{self.kem.name} {self.kdf} {self.aead}"

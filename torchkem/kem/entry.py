@@ -24,20 +24,23 @@ _EARLY_KEY_BYTES = 128 << 20  # of scratch. A larger batch has little to gain, a
 
 def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None, coins: Tensor | None) -> KeyPair:
     checks = KemChecks(scheme, "keygen")
-    shape = checks.batch(batch)
     if coins is not None:
         checks.bytes(coins, "keygen_coins")
         device = coins.device if device is None else device
     if device is not None:
-        checks.device(ops.as_device(device))
+        checks.device(device := ops.as_device(device))
     anchor = torch.empty(0, dtype=torch.uint8, device=device)  # resolves the default device, and "cuda" to "cuda:0"
-    checks.device(anchor.device, scheme.engine)
 
-    if coins is not None:
+    def call() -> tuple[Tensor, ...]:
+        shape = checks.batch(batch)
+        checks.device(anchor.device, scheme.engine)
+        if coins is None:
+            return with_seed(anchor, lambda seed: calls.keygen(scheme.name, scheme.engine, seed, True, shape))
         checks.same_device(coins, "coins", anchor.device, "the device asked for")
-        return KeyPair(*calls.keygen(scheme.name, scheme.engine, coins, False, shape or None))
-    call = partial(with_seed, anchor, lambda seed: calls.keygen(scheme.name, scheme.engine, seed, True, shape))
-    return KeyPair(*replay.run(("keygen", scheme.name, scheme.engine), [anchor], shape, call))
+        return calls.keygen(scheme.name, scheme.engine, coins, False, shape or None)
+
+    label = "keygen", scheme.name, scheme.engine, batch is None
+    return KeyPair(*replay.run(label, [anchor] if coins is None else [anchor, coins], batch, call))
 
 
 def encaps(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from torchkem import ops
@@ -27,7 +28,7 @@ def J(*message: Tensor) -> Tensor:
 class MlKem(Scheme):
     status = "standard"
     unfit_for_files = None
-    cuda_engines = ("ntt",)
+    cuda_engines = ("tensor_core", "ntt")
     public_key_fault = "a coefficient is not below q (FIPS 203, section 7.2)"
     secret_key_fault = "the hash inside does not match the public key inside (FIPS 203, section 7.3)"
 
@@ -44,21 +45,23 @@ class MlKem(Scheme):
     @property
     def scratch_bytes(self) -> int:
         matrix, noise = 512 * self.k**2, 256 * (2 * self.k + 1)
-        return matrix + noise + self.sizes.secret_key + 3 * self.sizes.ciphertext
+        if self._tensor_core:  # a full slice stores matrices only if each serves two rows or more
+            matrix //= 2
+        return matrix + noise + self.sizes.secret_key + self.sizes.ciphertext + 1024
 
     def keygen(self, coins: Tensor) -> tuple[Tensor, Tensor]:
         """ML-KEM.KeyGen_internal (Algorithm 16)."""
         ek, (_, _, s_hat, h, z) = self.expand_seed(coins)
         return ek, ops.concat([s_hat, ek, h, z])
 
-    def expand_seed(self, seed: Tensor) -> tuple[Tensor, Prepared]:
-        """K-PKE.KeyGen (Algorithm 13): ek, and dk in its prepared form."""
+    def expand_seed(self, seed: Tensor, for_use: bool = False) -> tuple[Tensor, Prepared]:
+        """K-PKE.KeyGen (Algorithm 13): ek, and dk in its prepared form. `for_use` keeps the matrix in that."""
         d, z = seed.split(32, dim=-1)
         rho, sigma = G(d, ops.constant(bytes([self.k]), d))
         rho = ops.declassify(rho, "it goes into ek")
-        A_hat = ops.sample_uniform(rho, self.k, Q)
+        A_hat = self._matrix(rho, for_use)
         s, e = ops.sample_cbd(sigma, self.eta1, first=0, count=2 * self.k).chunk(2, dim=-1)
-        t_hat, s_hat = ops.ntt_key_product(A_hat, s, e)
+        t_hat, s_hat = ops.ntt_key_product(A_hat, s, e, N, self._tensor_core)
         ek = ops.concat([t_hat, rho])
         return ek, (A_hat, t_hat, s_hat, H(ek), z)
 
@@ -71,7 +74,7 @@ class MlKem(Scheme):
     def decaps(self, key: Prepared, c: Tensor) -> Tensor:
         """ML-KEM.Decaps_internal (Algorithm 18)."""
         A_hat, t_hat, s_hat, h, z = key
-        m = ops.ntt_decrypt_product(s_hat, c)  # K-PKE.Decrypt (Algorithm 15)
+        m = ops.ntt_decrypt_product(s_hat, c, N, self._tensor_core)  # K-PKE.Decrypt (Algorithm 15)
         K, r = G(m, h)
         K_reject = J(z, c)
         c_again = self._encrypt(A_hat, t_hat, m, r)
@@ -84,6 +87,10 @@ class MlKem(Scheme):
     def prepare_secret_key(self, dk: Tensor) -> Prepared:
         s_hat, ek, h, z = self._fields(dk)
         return *self._expand(ek), s_hat, h, z
+
+    def prepare_for_reuse(self, key: Prepared) -> Prepared:
+        A_hat, *rest = key
+        return ops.sample_uniform(A_hat, self.k, Q) if A_hat.dtype is torch.uint8 else A_hat, *rest
 
     def is_valid_public_key(self, ek: Tensor) -> Tensor:
         """The modulus check (section 7.2)."""
@@ -101,12 +108,19 @@ class MlKem(Scheme):
             y, e1_e2 = ops.sample_cbd(r, ETA2, first=0, count=2 * k + 1).split([N * k, N * (k + 1)], dim=-1)
         else:
             y, e1_e2 = ops.sample_cbd(r, self.eta1, first=0, count=k), ops.sample_cbd(r, ETA2, first=k, count=k + 1)
-        return ops.ntt_encrypt_product(A_hat, t_hat, y, e1_e2, m)
+        return ops.ntt_encrypt_product(A_hat, t_hat, y, e1_e2, m, N, self._tensor_core)
 
     def _expand(self, ek: Tensor) -> tuple[Tensor, Tensor]:
         """Lines 2 to 8 of Algorithm 14, which depend on the key alone."""
         t_hat, rho = ek[:, :-32], ek[:, -32:]
-        return ops.sample_uniform(rho, self.k, Q), t_hat
+        return self._matrix(rho), t_hat
+
+    def _matrix(self, rho: Tensor, kept: bool = False) -> Tensor:
+        return ops.matrix_or_seed(rho, self.k) if self._tensor_core and not kept else ops.sample_uniform(rho, self.k, Q)
+
+    @property
+    def _tensor_core(self) -> bool:
+        return self.engine != "ntt"
 
     def _fields(self, dk: Tensor) -> tuple[Tensor, ...]:
         s_hat, ek, h, z = dk.split([384 * self.k, self.sizes.public_key, 32, 32], dim=-1)

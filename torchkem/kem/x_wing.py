@@ -1,11 +1,12 @@
 """X-Wing (draft-connolly-cfrg-xwing-kem-10): ML-KEM-768 and X25519, secure if either is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.kem.ml_kem import ML_KEM_768
+from torchkem.kem.ml_kem import ML_KEM_768, MlKem
 from torchkem.kem.scheme import Prepared, Scheme, Sizes
 
 LABEL = b"\\.//^\\"
@@ -26,41 +27,48 @@ class XWing(Scheme):
     def title(self) -> str:
         return "X-Wing"
 
+    @cached_property
+    def ml_kem(self) -> MlKem:
+        return replace(ML_KEM_768, engine=self.engine)
+
     @property
     def sizes(self) -> Sizes:
         return Sizes(1216, 32, 1120, 32, keygen_coins=32, encaps_coins=64)
 
     @property
     def scratch_bytes(self) -> int:
-        return ML_KEM_768.scratch_bytes
+        return self.ml_kem.scratch_bytes + 4608  # a secret key keeps its matrix
 
     def keygen(self, sk: Tensor) -> tuple[Tensor, Tensor]:
         seed_M, sk_X = self._expand(sk)
-        pk_M, _ = ML_KEM_768.expand_seed(seed_M)
+        pk_M, _ = self.ml_kem.expand_seed(seed_M)
         return ops.concat([pk_M, ops.x25519_base(sk_X)]), ops.concat([sk])
 
     def encaps(self, key: Prepared, eseed: Tensor) -> tuple[Tensor, Tensor]:
         *key_M, pk_X = key
         m, ek_X = eseed.split(32, dim=-1)
-        ct_M, ss_M = ML_KEM_768.encaps(key_M, m)
+        ct_M, ss_M = self.ml_kem.encaps(key_M, m)
         ct_X, ss_X = ops.x25519_base(ek_X), ops.x25519(ek_X, pk_X)
         return ops.concat([ct_M, ct_X]), combine(ss_M, ss_X, ct_X, pk_X)
 
     def decaps(self, key: Prepared, ct: Tensor) -> Tensor:
         *key_M, sk_X, pk_X = key
         ct_M, ct_X = ct[:, :-32], ct[:, -32:]
-        return combine(ML_KEM_768.decaps(key_M, ct_M), ops.x25519(sk_X, ct_X), ct_X, pk_X)
+        return combine(self.ml_kem.decaps(key_M, ct_M), ops.x25519(sk_X, ct_X), ct_X, pk_X)
 
     def prepare_public_key(self, pk: Tensor) -> Prepared:
-        return *ML_KEM_768.prepare_public_key(pk[:, :-32]), pk[:, -32:]
+        return *self.ml_kem.prepare_public_key(pk[:, :-32]), pk[:, -32:]
 
     def prepare_secret_key(self, sk: Tensor) -> Prepared:
         seed_M, sk_X = self._expand(sk)
-        _, key_M = ML_KEM_768.expand_seed(seed_M)
+        _, key_M = self.ml_kem.expand_seed(seed_M, for_use=True)
         return *key_M, sk_X, ops.x25519_base(sk_X)
 
+    def prepare_for_reuse(self, key: Prepared) -> Prepared:
+        return self.ml_kem.prepare_for_reuse(key)
+
     def is_valid_public_key(self, pk: Tensor) -> Tensor:
-        return ML_KEM_768.is_valid_public_key(pk[:, :-32])
+        return self.ml_kem.is_valid_public_key(pk[:, :-32])
 
     def _expand(self, sk: Tensor) -> tuple[Tensor, Tensor]:
         expanded = ops.shake256(sk, size=96)

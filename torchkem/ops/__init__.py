@@ -62,6 +62,7 @@ from torchkem.ops.ntru import (
 )
 from torchkem.ops.ntt import (
     fields_below,
+    matrix_or_seed,
     ntt_decrypt_product,
     ntt_encrypt_product,
     ntt_key_product,
@@ -102,6 +103,7 @@ __all__ = [
     "lift",
     "limb_windows",
     "linear",
+    "matrix_or_seed",
     "matrix_product",
     "matrix_residues",
     "mixed_radix_bytes",

@@ -2,6 +2,8 @@
 
 `n` names the ring. 256 is Z_3329[x]/(x^256 + 1) as FIPS 203 uses it, with a rank k of 2 to 4. 512 and 1024 are
 Z_12289[x]/(x^n + 1) as NewHope uses them, with k = 1; `csrc/core/ntt/jobs.h` says what differs.
+
+For n = 256, `tensor_core` picks that engine on CUDA, and a product's matrix `a` may be given as its seed rho.
 """
 
 import torch
@@ -10,12 +12,18 @@ from torch import Tensor
 from torchkem.ops.library import native, result
 
 _CIPHERTEXT_BYTES = {(256, 2): 768, (256, 3): 1088, (256, 4): 1568, (512, 1): 1088, (1024, 1): 2176}  # by n and k
+_MOST_MATRICES = 8192  # up to here they are made beside other work, and stay in cache
 
 
 @native
 def sample_uniform(rho: Tensor, k: int, bound: int, n: int = 256) -> Tensor:
     """The k x k matrix, row by row, of the candidates from SHAKE128 that are below `bound`. Its time depends on rho."""
     return result([rho], k * k * n, torch.int16)
+
+
+def matrix_or_seed(rho: Tensor, k: int) -> Tensor:
+    """ML-KEM's matrix, for one use. For many keys on a GPU it is rho, which "tensor_core" samples as it goes."""
+    return rho if rho.is_cuda and len(rho) > _MOST_MATRICES else sample_uniform(rho, k, 3329)
 
 
 @native
@@ -31,19 +39,21 @@ def fields_below(fields: Tensor, bound: int) -> Tensor:
 
 
 @native
-def ntt_key_product(a: Tensor, s: Tensor, e: Tensor, n: int = 256) -> tuple[Tensor, Tensor]:
+def ntt_key_product(a: Tensor, s: Tensor, e: Tensor, n: int = 256, tensor_core: bool = False) -> tuple[Tensor, Tensor]:
     """The encodings of a * NTT(s) + NTT(e) and of NTT(s)."""
     size = s.shape[1] // 8 * (12 if n == 256 else 14)
     return result([a, s, e], size), result([a, s, e], size)
 
 
 @native
-def ntt_encrypt_product(a: Tensor, t_hat: Tensor, y: Tensor, e: Tensor, m: Tensor, n: int = 256) -> Tensor:
+def ntt_encrypt_product(
+    a: Tensor, t_hat: Tensor, y: Tensor, e: Tensor, m: Tensor, n: int = 256, tensor_core: bool = False
+) -> Tensor:
     """The ciphertext that encodes u = a^T * y + e[:k] and v = t . y + e[k] + m * q/2."""
     return result([a, t_hat, y, e, m], _CIPHERTEXT_BYTES[n, int(y.shape[1]) // n])
 
 
 @native
-def ntt_decrypt_product(s_hat: Tensor, c: Tensor, n: int = 256) -> Tensor:
+def ntt_decrypt_product(s_hat: Tensor, c: Tensor, n: int = 256, tensor_core: bool = False) -> Tensor:
     """The message in v - s . u, for the (u, v) in c."""
     return result([s_hat, c], 32)

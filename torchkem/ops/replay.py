@@ -10,6 +10,8 @@ LIBRARY.define("replay_call(int label, Tensor[] inputs, int[] batch) -> Tensor[]
 LIBRARY.define("start_recording(int label, Tensor[] inputs, int[] batch) -> bool")
 # With no results, the recording is dropped.
 LIBRARY.define("stop_recording(Tensor[] results) -> ()")
+for _name in ("replay_call", "start_recording", "stop_recording"):  # autograd's fallback would cost microseconds
+    LIBRARY.impl(_name, torch.library.fallthrough_kernel, "Autograd")
 
 replay_call = torch.ops.torchkem.replay_call.default
 start_recording = torch.ops.torchkem.start_recording.default

@@ -59,6 +59,13 @@ struct NttDecryptProduct {
   int k;
 };
 
+// One of the products above, for CUDA's tensor cores. Given `rho`, it does not read `a`, but samples it as
+// SampleUniform would with the bound q.
+template <class Job>
+struct OnTensorCores : Job {
+  Bytes rho;
+};
+
 // One of the jobs above, with k = 1, in one of the rings of mod12289.h instead. Fields have 14 bits and may be
 // unreduced, and a is any uint16.
 //   SampleUniform      out = Uniform(rho), unreduced

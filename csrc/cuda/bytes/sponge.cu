@@ -1,13 +1,16 @@
 #include "core/bytes/jobs.h"
+#include "cuda/bytes/pair_keccak.cuh"
 #include "cuda/bytes/segments.cuh"
 #include "cuda/bytes/warp_keccak.cuh"
 
 namespace torchkem::cuda {
 namespace {
 
+constexpr int kMostRowsByPair = 8192;  // beyond it, warps share the integer units and gain nothing
+
 // XORs in bytes begin ... end-1 of a block that starts at `block`. All three are multiples of 8.
-template <int Rate>
-__device__ __forceinline__ void absorb_words(uint64_t (&state)[25], const uint8_t* block, int begin, int end) {
+template <int Rate, class Word>
+__device__ __forceinline__ void absorb_words(Word (&state)[25], const uint8_t* block, int begin, int end) {
   TORCHKEM_UNROLL
   for (int i = 0; i < Rate / 8; ++i) state[i] ^= 8 * i >= begin && 8 * i < end ? load<uint64_t>(block, i) : 0;
 }
@@ -20,8 +23,8 @@ __device__ __forceinline__ uint64_t partial_word(const uint8_t* words, int begin
 }
 
 // The same at any alignment: whole aligned words, shifted into place. The ragged ends are read by the byte.
-template <int Rate>
-__device__ __forceinline__ void absorb_bytes(uint64_t (&state)[25], const uint8_t* block, int begin, int end) {
+template <int Rate, class Word>
+__device__ __forceinline__ void absorb_bytes(Word (&state)[25], const uint8_t* block, int begin, int end) {
   int offset = reinterpret_cast<uintptr_t>(block) % 8;
   const uint8_t* words = block - offset;
   begin += offset;
@@ -39,13 +42,12 @@ __device__ __forceinline__ void absorb_bytes(uint64_t (&state)[25], const uint8_
   for (int i = 0; i < Rate / 8; ++i) state[i] ^= word[i] >> 8 * offset | word[i + 1] << 1 << (63 - 8 * offset);
 }
 
-// Layout   A thread per row, with the state in registers.
+// Layout   A thread per row or, with HalfWord, two, with the state in registers. Those past the last row repeat it.
 // Secrets  The message and the output. Branches and addresses depend only on lengths and alignment.
-template <int Rate, bool WholeWords>
+template <int Rate, bool WholeWords, class Word>
 __global__ void __launch_bounds__(kBlock) sponge(const __grid_constant__ Sponge job, int64_t rows) {
-  int64_t row = thread_index();
-  if (row >= rows) return;
-  uint64_t state[25] = {};
+  int64_t row = min(thread_index() >> (sizeof(Word) < 8), rows - 1);
+  Word state[25] = {};
   int squeezed = 0;
 
   for (int absorbed = 0; squeezed < job.out.width; absorbed += Rate) {
@@ -54,7 +56,8 @@ __global__ void __launch_bounds__(kBlock) sponge(const __grid_constant__ Sponge 
     for (int i = 0; i < job.message.count; ++i) {
       const Bytes& part = job.message.parts[i];
       int begin = max(start, 0), end = min(start + part.width, Rate);
-      if (begin < end) (WholeWords ? absorb_words<Rate> : absorb_bytes<Rate>)(state, part[row] - start, begin, end);
+      if (begin < end)
+        (WholeWords ? absorb_words<Rate, Word> : absorb_bytes<Rate, Word>)(state, part[row] - start, begin, end);
       start += part.width;
     }
 
@@ -121,9 +124,17 @@ __global__ void __launch_bounds__(kBlock) sponge_by_warp(const __grid_constant__
   }
 }
 
-template <int Rate>
-void run_at_rate(const Sponge& job, int64_t rows, Stream stream) {
-  launch(made_of_units(job.message, 8) ? sponge<Rate, true> : sponge<Rate, false>, rows, kBlock, stream, job, rows);
+template <bool WholeWords, class Word>
+auto kernel_at(int rate) {
+  return rate == 72    ? sponge<72, WholeWords, Word>
+         : rate == 136 ? sponge<136, WholeWords, Word>
+                       : sponge<168, WholeWords, Word>;
+}
+
+template <class Word>
+void run_on(const Sponge& job, int64_t rows, Stream stream) {
+  auto kernel = made_of_units(job.message, 8) ? kernel_at<true, Word>(job.rate) : kernel_at<false, Word>(job.rate);
+  launch(kernel, rows * (8 / sizeof(Word)), kBlock, stream, job, rows);
 }
 
 }  // namespace
@@ -131,8 +142,9 @@ void run_at_rate(const Sponge& job, int64_t rows, Stream stream) {
 template <>
 void run(const Sponge& job, int64_t rows, Stream stream) {
   auto by_warp = made_of_units(job.message, 8) ? sponge_by_warp<true> : sponge_by_warp<false>;
-  if (rows <= WarpKeccak::kMostAtOnce) return launch_warp_per_row(by_warp, job, rows, stream);
-  (job.rate == 72 ? run_at_rate<72> : job.rate == 136 ? run_at_rate<136> : run_at_rate<168>)(job, rows, stream);
+  if (rows <= (getenv("XWARP") ? atoi(getenv("XWARP")) : WarpKeccak::kMostAtOnce))
+    return launch_warp_per_row(by_warp, job, rows, stream);
+  (rows <= kMostRowsByPair ? run_on<HalfWord> : run_on<uint64_t>)(job, rows, stream);
 }
 
 }  // namespace torchkem::cuda

@@ -11,7 +11,8 @@ namespace torchkem::cuda {
 
 class WarpKeccak {
  public:
-  static constexpr int kMostAtOnce = 2048;  // beyond it, the shuffles take longer than a thread's whole permutation
+  static constexpr int kMostAtOnce =
+      512;  // beyond it, warps wait for each other's shuffles, and crowd out other kernels
 
   uint64_t word = 0;
 

@@ -15,6 +15,25 @@ __device__ __forceinline__ void mma_u8_s8(uint32_t (&c)[4], uint4 a, uint2 b) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
+// The same with the signed tile on the left, and with both signed.
+__device__ __forceinline__ void mma_s8_u8(uint32_t (&c)[4], uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+__device__ __forceinline__ void mma_s8_s8(uint32_t (&c)[4], uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// Of an 8x8 tile of 16-bit values, in which a lane has columns 2r and 2r+1 of row g.
+__device__ __forceinline__ uint32_t transpose_8x8(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 // sum + the dot product of the two uint16 in `wide` with the low two, or the high two, of the four int8 in `small`.
 __device__ __forceinline__ uint32_t dp2a_low_u16_s8(uint32_t wide, uint32_t small, uint32_t sum) {
   asm("dp2a.lo.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(wide), "r"(small));

@@ -88,7 +88,8 @@ __global__ void __launch_bounds__(kBlock) sample_fields_by_warp(SampleFields job
     __syncwarp();
     int ready = min(static_cast<int>(octets.by_bits(max(start + job.rate, 0))), total);
     for (int octet = done + lane(); octet < ready; octet += kWarp) {
-      uint4 fields = job.binomial ? octet_of<true, 2>(job, stream, octet, start) : octet_of<false, 2>(job, stream, octet, start);
+      uint4 fields =
+          job.binomial ? octet_of<true, 2>(job, stream, octet, start) : octet_of<false, 2>(job, stream, octet, start);
       store(job.out[row], octet, first_values(fields, job.count - 8 * octet));
     }
     done = ready;
@@ -114,7 +115,7 @@ template <>
 void run(const SampleFields& job, int64_t rows, Stream stream) {
   int per_block = ceil_div(job.rate, job.bits);
   Octets octets{per_block, Divider::by(per_block), Divider::by(job.bits)};
-  bool few = rows <= WarpKeccak::kMostAtOnce;
+  bool few = rows <= 4 * WarpKeccak::kMostAtOnce;  // the other way here is a whole thread
   launch(few ? sample_fields_by_warp : kernel_for(job), few ? rows * kWarp : rows, kBlock, stream, job, octets, rows);
 }
 

@@ -1,4 +1,4 @@
-// The matrix-vector products of FIPS 203, each fused with the transforms, rounding and packing around it.
+// ML-KEM's "ntt" engine: its matrix-vector products, each fused with the transforms, rounding and packing around it.
 //
 // Layout   A team of 16 threads per row (see transform.cuh).
 // Bounds   An unscaled inverse is below 160q, and what is added to it below 136q, so the last multiply() is exact.

@@ -3,54 +3,64 @@
 #include "core/ntt/jobs.h"
 #include "core/ntt/mod12289.h"
 #include "core/ntt/mod3329.h"
-#include "core/ntt/shake_streams.h"
-#include "cuda/bytes/shake.cuh"
+#include "cuda/bytes/warp_keccak.cuh"
+#include "cuda/ntt/uniform.cuh"
 
 namespace torchkem::cuda {
 namespace {
 
-constexpr int kUniformBlock = 64;  // up to 33 KiB of shared memory, so at least six blocks share a multiprocessor
+// Where stream number `index` of a job starts.
+template <int K, int N>
+struct UniformStream {
+  const uint8_t* rho;
+  StreamTail tail;
 
-// Field number `index` of the state.
-template <int Bits>
-__device__ __forceinline__ uint32_t candidate(const uint64_t (&state)[25], int index) {
-  auto word = [&](int i) { return static_cast<uint32_t>(state[i / 2] >> i % 2 * 32); };
-  int bit = Bits * index;
-  return (bit % 32 + Bits <= 32 ? word(bit / 32) >> bit % 32
-                                : __funnelshift_r(word(bit / 32), word(bit / 32 + 1), bit)) &
-         ((1 << Bits) - 1);
-}
+  __device__ __forceinline__ UniformStream(const SampleUniform& job, uint32_t index) {
+    uint32_t poly = index / ShakeStreams<N>::kPerPoly, entry = poly % (K * K);
+    rho = job.rho[poly / (K * K)];
+    tail = ShakeStreams<N>::uniform_tail(entry % K, entry / K, index % ShakeStreams<N>::kPerPoly);
+  }
+};
 
-// Bounds   A thread checks for the end once in eight candidates, so its row has eight spare places.
-// Secrets  None, so the number of blocks may depend on the data.
+// Secrets  None.
 template <int K, int N>
 __global__ void __launch_bounds__(kUniformBlock) sample_uniform_vartime(SampleUniform job, int64_t streams) {
-  using Streams = ShakeStreams<N>;
-  constexpr int kLength = Streams::kLength, kBits = Streams::kCandidateBits, kPieces = kLength / 8;
-  __shared__ alignas(16) uint16_t kept[kUniformBlock][kLength + 8];
-  uint32_t stream = min(thread_index(), streams - 1), poly = stream / Streams::kPerPoly, entry = poly % (K * K);
-  const uint8_t* rho = job.rho[poly / (K * K)];
-  StreamTail tail = Streams::uniform_tail(entry % K, entry / K, stream % Streams::kPerPoly);
-  uint64_t state[25];
-  start_shake<keccak::kShake128Rate>(state, rho, tail.value, tail.bytes);
-
-  uint8_t* mine = reinterpret_cast<uint8_t*>(kept[threadIdx.x]);
-  for (int filled = 0; filled < 2 * kLength;) {
-    keccak::permute(state);
-    TORCHKEM_UNROLL
-    for (int i = 0; i < keccak::kShake128Rate * 8 / kBits; ++i) {
-      if (i % 8 == 0) filled = min(filled, 2 * kLength);
-      uint32_t value = candidate<kBits>(state, i);
-      store<uint16_t>(mine + filled, 0, value);  // the next candidate overwrites a rejected one
-      if (value < job.bound) filled += 2;
-    }
-  }
+  constexpr int kLength = Candidates<N>::kLength, kPieces = kLength / 8;
+  __shared__ Candidates<N> all[kUniformBlock];
+  UniformStream<K, N> stream(job, min(thread_index(), streams - 1));
+  all[threadIdx.x].fill_vartime(stream.rho, stream.tail, job.bound);
 
   __syncwarp();
   int64_t first = thread_index() - lane();
   int count = min(streams - first, int64_t{kWarp}), piece = lane() % kPieces;
   for (int i = lane() / kPieces; i < count; i += kWarp / kPieces) {
-    store(job.out.data + (first + i) * kLength, piece, load<uint4>(kept[threadIdx.x - lane() + i], piece));
+    store(job.out.data + (first + i) * kLength, piece, load<uint4>(all[threadIdx.x - lane() + i].kept, piece));
+  }
+}
+
+// Layout   A warp per stream, for a batch so small that only the time of one sponge counts. A lane per candidate.
+// Secrets  None.
+template <int K, int N>
+__global__ void __launch_bounds__(kBlock) sample_uniform_by_warp_vartime(SampleUniform job, int64_t streams) {
+  constexpr int kLength = Candidates<N>::kLength, kBits = Candidates<N>::kBits, kRateBits = 8 * keccak::kShake128Rate;
+  if (warp_index() >= streams) return;
+  UniformStream<K, N> stream(job, warp_index());
+  WarpKeccak state;
+  state.start_shake(keccak::kShake128Rate, stream.rho, stream.tail.value, stream.tail.bytes);
+
+  for (int filled = 0; filled < kLength;) {
+    state.permute();
+    TORCHKEM_UNROLL
+    for (int first = 0; first < kRateBits; first += kBits * kWarp) {
+      int bit = first + kBits * lane();
+      uint64_t low = __shfl_sync(kAllLanes, state.word, bit / 64),
+               high = __shfl_sync(kAllLanes, state.word, bit / 64 + 1);
+      int value = (low >> bit % 64 | high << 1 << (63 - bit % 64)) & ((1 << kBits) - 1);
+      uint32_t kept = __ballot_sync(kAllLanes, bit < kRateBits && value < job.bound);
+      int place = filled + __popc(kept & ((1u << lane()) - 1));
+      if (kept >> lane() & 1 && place < kLength) job.out.data[warp_index() * kLength + place] = value;
+      filled += __popc(kept);
+    }
   }
 }
 
@@ -105,15 +115,20 @@ __global__ void __launch_bounds__(kBlock) sample_cbd(SampleCbd job, int64_t stre
   __syncwarp();
   int64_t first = thread_index() - lane();
   int count = min(streams - first, int64_t{kWarp}), piece = lane() % kPieces;
-  for (int i = lane() / kPieces; i < count; i += kWarp / kPieces) {
-    const uint32_t* words = reinterpret_cast<const uint32_t*>(squeezed[threadIdx.x - lane() + i]);
-    store(job.out.data + (first + i) * kLength, piece, cbd16<Eta>(words + Eta * piece));
+  int8_t* out = job.out.data + (first + lane() / kPieces) * kLength;
+  const auto* mine = squeezed + (threadIdx.x - lane() + lane() / kPieces);
+  TORCHKEM_UNROLL
+  for (int i = 0; i < kWarp; i += kWarp / kPieces) {
+    uint4 values = cbd16<Eta>(reinterpret_cast<const uint32_t*>(mine[i]) + Eta * piece);
+    if (i < count - lane() / kPieces) store(out + i * kLength, piece, values);
   }
 }
 
 template <int K, int N>
 void run_uniform(const SampleUniform& job, int64_t rows, Stream stream) {
   int64_t streams = rows * K * K * ShakeStreams<N>::kPerPoly;
+  if (streams <= WarpKeccak::kMostAtOnce)
+    return launch_warp_per_row(sample_uniform_by_warp_vartime<K, N>, job, streams, stream);
   launch(sample_uniform_vartime<K, N>, streams, kUniformBlock, stream, job, streams);
 }
 
