@@ -128,8 +128,9 @@ def test_hpke_follows_its_info_and_its_tensors(device, kdf, with_lengths):
             opened = suite.open(*arguments)
             assert same(opened, plainly(lambda given=arguments: suite.open(*given)))
             assert opened.ok.tolist()[2:] == [True] * (rows - 2)
-    # The third `open` and `seal` with each info, or the parts of a `seal` whose lengths torch checks.
-    assert len(hits) >= 4
+        hits.clear()
+        suite.open(*arguments)
+    assert len(hits) == 1  # the whole call
 
 
 @pytest.mark.parametrize("bad_row", [0, 6])

@@ -63,8 +63,8 @@ bool all_true(const Tensor& flags) {
   call.launch(job);
   device.streams->signal(0, 0);
   device.streams->wait_on_host(0);
-  if (*job.alarm) cannot_replay();  // a replay goes on only as a call does that passes its checks
-  return !*job.alarm;
+  if (*job.alarm.data) cannot_replay();  // a replay goes on only as a call does that passes its checks
+  return !*job.alarm.data;
 }
 
 void wipe(const std::vector<Tensor>& secrets) {

@@ -80,7 +80,7 @@ class ConvolveCall : public Call {
   template <class Byte, class T>
   static Rows<Byte> as_bytes(const Rows<T>& rows) {
     constexpr int kSize = sizeof(T);
-    return {reinterpret_cast<Byte*>(rows.data), rows.stride * kSize, rows.width * kSize, rows.group};
+    return {reinterpret_cast<Byte*>(rows.data), rows.stride * kSize, Mark::rows, rows.width * kSize, rows.group};
   }
 
   std::vector<Tensor> narrowed_;

@@ -24,7 +24,7 @@ Call = Callable[[], Sequence[Tensor]]
 _NUMBERS = itertools.count()
 # What a recording may leave out, if any tensor that it gives is empty or shares its argument's memory.
 _LOOKS = {"__get__", "__len__", "data_ptr", "dim", "numel", "size", "stride", "untyped_storage"}
-_LOOKS |= {"is_complex", "is_contiguous", "is_floating_point", "long", "new_empty"}
+_LOOKS |= {"is_complex", "is_contiguous", "is_floating_point", "long", "new_empty", "sym_max"}
 _LOOKS |= {"__getitem__", "chunk", "expand", "flatten", "reshape", "split", "unbind", "unflatten", "view"}
 
 

@@ -87,14 +87,14 @@ Tensor Call::readable(const Tensor& tensor, ScalarType dtype, int64_t width, int
   return copy;
 }
 
-int* Call::alarm(cuda::Streams& streams) {
+Rows<int> Call::alarm(cuda::Streams& streams) {
   int* word = streams.alarm();
   *word = 0;
   if (Recorder::active) {
     Recorder::active->add_buffer(word, 1, sizeof *word, replay::Buffer::alarm);
     operands_.push_back({word, 1, sizeof *word, true, true});
   }
-  return word;
+  return {.data = word, .width = 1};
 }
 
 void Call::run_now(const void* job, replay::Runner run) const {

@@ -80,7 +80,7 @@ class Call {
   Tensor allocate(int64_t rows, int64_t width, ScalarType dtype, int64_t element_bytes) const;
 
   // A word in host memory, for a check to set.
-  int* alarm(cuda::Streams& streams);
+  Rows<int> alarm(cuda::Streams& streams);
 
   // `length` is about how long one row takes on a GPU, in launches. A replay runs long jobs side by side.
   template <class Job>
@@ -123,7 +123,7 @@ class Call {
     void* data = std::is_const_v<T> ? const_cast<void*>(tensor.const_data_ptr()) : tensor.mutable_data_ptr();
     if (replay::Recorder::active)
       operands_.push_back({data, count, width * int64_t{sizeof(T)}, !stride, !std::is_const_v<T>});
-    return {static_cast<T*>(data), stride, width, Divider::by(rows_ > 0 ? rows_ / count : 1)};
+    return {static_cast<T*>(data), stride, Mark::rows, width, Divider::by(rows_ > 0 ? rows_ / count : 1)};
   }
 
   Tensor first_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/common/rows.h"
+
 namespace torchkem::bindings::replay {
 namespace {
 
@@ -68,18 +70,16 @@ void Recorder::add_result(const void* data, int64_t bytes, int32_t dtype, std::v
 void Recorder::add_step(Step step, const std::vector<Operand>& operands) {
   spoilt_ |= step.rows.each == 0 || tape_.steps.size() == kMaxSteps;
 
-  // A job is plain data, so its pointers are found by their values.
-  for (size_t word = 0; word < step.job.size() && !spoilt_; ++word) {
-    auto operand = std::ranges::find_if(operands, [&](const Operand& one) {
-      return step.job[word] - address(one.data) < static_cast<uint64_t>(one.bytes);
-    });
-    if (operand == operands.end()) continue;
-    int index = buffer_at(operand->data);
-    if (spoilt_) return;
-    step.pointers.push_back({static_cast<int>(word), index});
-    step.job[word] -= places_[index].start;
+  // A job is plain data, so its Rows are found by their marks.
+  for (size_t word = 0; word + sizeof(Bytes) / 8 <= step.job.size() && !spoilt_; ++word) {
+    Bytes rows;
+    std::memcpy(static_cast<void*>(&rows), &step.job[word], sizeof rows);
+    if (rows.mark != Mark::rows || !rows.data) continue;
+    step.job[word] = 0;
+    step.pointers.push_back({static_cast<int>(word), rows.width > 0 ? buffer_at(rows.data) : 0});
+    if (rows.width > 0 && !spoilt_) step.job[word] = address(rows.data) - places_[step.pointers.back().buffer].start;
   }
-  spoilt_ |= step.pointers.size() > operands.size();  // something else looks like one
+  spoilt_ |= std::ssize(step.pointers) > std::ranges::count_if(operands, &Operand::data);  // a constant holds the mark
 
   for (const Operand& operand : operands) {
     int index = operand.bytes > 0 ? buffer_at(operand.data) : -1;

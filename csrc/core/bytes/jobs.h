@@ -48,7 +48,7 @@ struct RowsEqual {
 // Sets a word in host memory if any flag is false. They are public.
 struct AllTrue {
   Rows<const bool> flags;
-  int* alarm;
+  Rows<int> alarm;  // one for all
 };
 
 // Fills each span with zeros. Row i is bytes i * kRowBytes on, of every span that is so long.

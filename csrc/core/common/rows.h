@@ -24,12 +24,16 @@ struct Divider {
   }
 };
 
+// Shows a recorder where a job's pointers are. It starts a word, which padding never does.
+enum class Mark : uint32_t { rows = 0xb7e15163 };
+
 // An operand may hold fewer rows than the batch. Each then serves a group of consecutive rows, which is how one key,
 // a key per group and a key per row all run through the same kernels.
 template <class T>
 struct Rows {
   T* data = nullptr;
   int64_t stride = 0;
+  Mark mark = Mark::rows;
   int width = 0;
   Divider group;
 

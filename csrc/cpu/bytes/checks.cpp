@@ -14,7 +14,7 @@ void run(const RowsEqual& job, Range rows) {
 template <>
 void run(const AllTrue& job, Range rows) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    if (!*job.flags[row]) __atomic_store_n(job.alarm, 1, __ATOMIC_RELAXED);
+    if (!*job.flags[row]) __atomic_store_n(job.alarm.data, 1, __ATOMIC_RELAXED);
   }
 }
 

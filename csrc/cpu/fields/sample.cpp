@@ -15,8 +15,8 @@ void run(const SampleFields& job, Range rows) {
   Scratch<U16> words(bytes / 2 + 2), fields(job.out.width);
   for (int64_t first = rows.begin; first < rows.end; first += kGang) {
     Range these = {0, least<int64_t>(kGang, rows.end - first)};
-    Segments seeds = {{{job.seed[first], job.seed.stride, job.seed.width}}, 1, job.seed.width};
-    Sponge shake = {seeds, {streams, squeezed, squeezed}, job.rate, keccak::kShakeSuffix};
+    Segments seeds = {{{job.seed[first], job.seed.stride, Mark::rows, job.seed.width}}, 1, job.seed.width};
+    Sponge shake = {seeds, {streams, squeezed, Mark::rows, squeezed}, job.rate, keccak::kShakeSuffix};
     run(shake, these);
 
     Gang(these.begin, these.end).read(shake.out, job.skip, bytes, words);

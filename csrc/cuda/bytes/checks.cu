@@ -17,7 +17,7 @@ __global__ void rows_equal(RowsEqual job, int64_t rows) {
 }
 
 __global__ void all_true(AllTrue job, int64_t rows) {
-  if (thread_index() < rows && !*job.flags[thread_index()]) *job.alarm = 1;
+  if (thread_index() < rows && !*job.flags[thread_index()]) *job.alarm.data = 1;
 }
 
 }  // namespace

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <bit>
+
 #include "core/bytes/jobs.h"
 #include "cuda/bytes/segments.cuh"
 #include "cuda/common/warp.cuh"
@@ -5,15 +8,18 @@
 namespace torchkem::cuda {
 namespace {
 
-// Layout   A warp per row, moving a Unit per lane. torch.cat moves strided uint8 rows a byte at a time.
+// Layout   A warp per row, or 2^shift threads if it is short, moving a Unit each.
+//          torch.cat moves strided uint8 rows a byte at a time.
 template <class Unit>
-__global__ void concat(const __grid_constant__ Concat job, int64_t rows) {
-  int64_t row = warp_index();
+__global__ void concat(const __grid_constant__ Concat job, int64_t rows, int shift) {
+  int64_t row = thread_index() >> shift;
+  int threads = 1 << shift;
   if (row >= rows) return;
   uint8_t* out = job.out[row];
   for (int i = 0; i < job.in.count; ++i) {
     const Bytes& part = job.in.parts[i];
-    for (int j = lane(); j < part.width / sizeof(Unit); j += kWarp) store(out, j, load<Unit>(part[row], j));
+    for (int j = lane() & (threads - 1); j < part.width / sizeof(Unit); j += threads)
+      store(out, j, load<Unit>(part[row], j));
     out += part.width;
   }
 }
@@ -32,7 +38,10 @@ void run(const Constant& job, int64_t, Stream stream) {
 
 template <>
 void run(const Concat& job, int64_t rows, Stream stream) {
-  launch_warp_per_row(with_widest_unit(job.in, [](auto unit) { return &concat<decltype(unit)>; }), job, rows, stream);
+  with_widest_unit(job.in, [&](auto unit) {
+    int shift = std::bit_width(std::min(job.in.bytes / sizeof unit, size_t{kWarp}) >> 1);
+    launch(concat<decltype(unit)>, rows << shift, kBlock, stream, job, rows, shift);
+  });
 }
 
 }  // namespace torchkem::cuda

@@ -134,7 +134,9 @@ auto kernel_at(int rate) {
 template <class Word>
 void run_on(const Sponge& job, int64_t rows, Stream stream) {
   auto kernel = made_of_units(job.message, 8) ? kernel_at<true, Word>(job.rate) : kernel_at<false, Word>(job.rate);
-  launch(kernel, rows * (8 / sizeof(Word)), kBlock, stream, job, rows);
+  if (getenv("XCARVE"))
+    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, atoi(getenv("XCARVE")));
+  launch(kernel, rows * (8 / sizeof(Word)), getenv("XBLOCK") ? atoi(getenv("XBLOCK")) : kBlock, stream, job, rows);
 }
 
 }  // namespace
@@ -142,6 +144,8 @@ void run_on(const Sponge& job, int64_t rows, Stream stream) {
 template <>
 void run(const Sponge& job, int64_t rows, Stream stream) {
   auto by_warp = made_of_units(job.message, 8) ? sponge_by_warp<true> : sponge_by_warp<false>;
+  if (getenv("XCARVE"))
+    cudaFuncSetAttribute(by_warp, cudaFuncAttributePreferredSharedMemoryCarveout, atoi(getenv("XCARVE")));
   if (rows <= (getenv("XWARP") ? atoi(getenv("XWARP")) : WarpKeccak::kMostAtOnce))
     return launch_warp_per_row(by_warp, job, rows, stream);
   (rows <= kMostRowsByPair ? run_on<HalfWord> : run_on<uint64_t>)(job, rows, stream);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 namespace torchkem::cuda {
 
@@ -15,17 +16,31 @@ __device__ __forceinline__ void mma_u8_s8(uint32_t (&c)[4], uint4 a, uint2 b) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-// The same with the signed tile on the left, and with both signed.
+// The same with the signed tile on the left.
 __device__ __forceinline__ void mma_s8_u8(uint32_t (&c)[4], uint4 a, uint2 b) {
   asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-__device__ __forceinline__ void mma_s8_s8(uint32_t (&c)[4], uint4 a, uint2 b) {
-  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+// c += a * b, for a 16x16 tile of int8 and a 16x8 tile of Bytes: the first half of the columns of a above.
+template <class Byte>
+__device__ __forceinline__ void half_mma_s8(int (&c)[4], uint2 a, uint32_t b) {
+  if constexpr (std::is_signed_v<Byte>) {
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+        : "r"(a.x), "r"(a.y), "r"(b));
+  } else {
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.u8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+        : "r"(a.x), "r"(a.y), "r"(b));
+  }
+}
+
+// Byte number `index` of a word, with its sign, in one instruction.
+__device__ __forceinline__ int signed_byte(uint32_t word, int index) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(0x8880 + 0x1111 * index));
+  return word;
 }
 
 // Of an 8x8 tile of 16-bit values, in which a lane has columns 2r and 2r+1 of row g.

@@ -3,7 +3,6 @@
 #include "core/ntt/jobs.h"
 #include "core/ntt/mod12289.h"
 #include "core/ntt/mod3329.h"
-#include "cuda/bytes/warp_keccak.cuh"
 #include "cuda/ntt/uniform.cuh"
 
 namespace torchkem::cuda {
@@ -38,30 +37,15 @@ __global__ void __launch_bounds__(kUniformBlock) sample_uniform_vartime(SampleUn
   }
 }
 
-// Layout   A warp per stream, for a batch so small that only the time of one sponge counts. A lane per candidate.
+// Layout   A warp per stream, for a batch so small that only the time of one sponge counts.
 // Secrets  None.
 template <int K, int N>
 __global__ void __launch_bounds__(kBlock) sample_uniform_by_warp_vartime(SampleUniform job, int64_t streams) {
-  constexpr int kLength = Candidates<N>::kLength, kBits = Candidates<N>::kBits, kRateBits = 8 * keccak::kShake128Rate;
   if (warp_index() >= streams) return;
   UniformStream<K, N> stream(job, warp_index());
   WarpKeccak state;
   state.start_shake(keccak::kShake128Rate, stream.rho, stream.tail.value, stream.tail.bytes);
-
-  for (int filled = 0; filled < kLength;) {
-    state.permute();
-    TORCHKEM_UNROLL
-    for (int first = 0; first < kRateBits; first += kBits * kWarp) {
-      int bit = first + kBits * lane();
-      uint64_t low = __shfl_sync(kAllLanes, state.word, bit / 64),
-               high = __shfl_sync(kAllLanes, state.word, bit / 64 + 1);
-      int value = (low >> bit % 64 | high << 1 << (63 - bit % 64)) & ((1 << kBits) - 1);
-      uint32_t kept = __ballot_sync(kAllLanes, bit < kRateBits && value < job.bound);
-      int place = filled + __popc(kept & ((1u << lane()) - 1));
-      if (kept >> lane() & 1 && place < kLength) job.out.data[warp_index() * kLength + place] = value;
-      filled += __popc(kept);
-    }
-  }
+  Candidates<N>::fill_by_warp_vartime(state, job.out.data + warp_index() * Candidates<N>::kLength, 0, job.bound);
 }
 
 // Sixteen coefficients from Eta words.

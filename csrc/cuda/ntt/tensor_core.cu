@@ -83,21 +83,21 @@ __device__ __forceinline__ auto encoded(const uint8_t* vector) {
 }
 
 __device__ __forceinline__ Sums transformed(const Constants& constants, const int8_t* noise, int index) {
-  return forward<true>(constants, Packed(load<uint2>(noise + index * kN, lane())));
+  return forward<int8_t>(constants, Packed(load<uint2>(noise + index * kN, lane())));
 }
 
 __device__ __forceinline__ Sums as_sums(const int8_t* noise, int index) {
   uint2 bytes = load<uint2>(noise + index * kN, lane());
   Sums sums;
   TORCHKEM_UNROLL
-  for (int i = 0; i < 8; ++i) sums.low[i] = static_cast<int8_t>((i < 4 ? bytes.x : bytes.y) >> i % 4 * 8);
+  for (int i = 0; i < 8; ++i) sums.low[i] = signed_byte(i < 4 ? bytes.x : bytes.y, i % 4);
   return sums;
 }
 
 template <int K>
 __device__ __forceinline__ void product(const NttKeyProduct& job, int64_t row, Matrix a, Encoder& encoder) {
-  const Constants constants = kTables.forward[lane()];
-  const Twist gamma = kTables.gamma[lane()];
+  const Constants constants = kTables.forward.mine();
+  const Twist gamma = kTables.gamma.mine();
   Vector<K> s;
   TORCHKEM_UNROLL
   for (int j = 0; j < K; ++j) {
@@ -117,13 +117,13 @@ __device__ __forceinline__ void product(const NttKeyProduct& job, int64_t row, M
 
 template <int K>
 __device__ __forceinline__ void product(const NttEncryptProduct& job, int64_t row, Matrix a, Encoder& encoder) {
-  Constants constants = kTables.forward[lane()];
-  const Twist gamma = kTables.gamma[lane()];
+  Constants constants = kTables.forward.mine();
+  const Twist gamma = kTables.gamma.mine();
   Vector<K> y;
   TORCHKEM_UNROLL
   for (int j = 0; j < K; ++j) y.set(j, transformed(constants, job.y[row], j), gamma);
 
-  constants = kTables.inverse[lane()];
+  constants = kTables.inverse.mine();
   TORCHKEM_UNROLL
   for (int i = 0; i < K; ++i) {
     y.template finish<du(K)>(a.along(i, K), constants, as_sums(job.e[row], i), encoder,
@@ -139,8 +139,8 @@ __device__ __forceinline__ void product(const NttEncryptProduct& job, int64_t ro
 
 template <int K>
 __device__ __forceinline__ void product(const NttDecryptProduct& job, int64_t row, Matrix, Encoder& encoder) {
-  const Constants constants = kTables.forward[lane()];
-  const Twist gamma = kTables.gamma[lane()];
+  const Constants constants = kTables.forward.mine();
+  const Twist gamma = kTables.gamma.mine();
   Vector<K> u;
   Run x;
   TORCHKEM_UNROLL
@@ -148,7 +148,7 @@ __device__ __forceinline__ void product(const NttDecryptProduct& job, int64_t ro
     decode<du(K)>(job.c[row] + j * poly_bytes(du(K)), x);
     TORCHKEM_UNROLL
     for (int& value : x) value = F::decompress<du(K)>(value);
-    u.set(j, forward<false>(constants, Packed(x)), gamma);
+    u.set(j, forward<uint8_t>(constants, Packed(x)), gamma);
   }
 
   // Compress_1 gives the same for s . u - v as for its negation.
@@ -156,7 +156,19 @@ __device__ __forceinline__ void product(const NttDecryptProduct& job, int64_t ro
   decode<dv(K)>(job.c[row] + K * poly_bytes(du(K)), x);
   TORCHKEM_UNROLL
   for (int i = 0; i < 8; ++i) less_v.low[i] = -F::decompress<dv(K)>(x[i]);
-  u.template finish<1>(encoded(job.s_hat[row]), Constants(kTables.inverse[lane()]), less_v, encoder, job.m[row]);
+  u.template finish<1>(encoded(job.s_hat[row]), kTables.inverse.mine(), less_v, encoder, job.m[row]);
+}
+
+// A lane for each cache line.
+template <class... T>
+__device__ __forceinline__ void prefetch_row(int64_t row, const Rows<T>&... operands) {
+  (prefetch_l2(operands[row] + min(128 * lane(), operands.width - 1)), ...);
+}
+
+__device__ __forceinline__ void prefetch(const NttKeyProduct& job, int64_t row) { prefetch_row(row, job.s, job.e); }
+
+__device__ __forceinline__ void prefetch(const NttEncryptProduct& job, int64_t row) {
+  prefetch_row(row, job.y, job.e, job.t_hat, job.m);
 }
 
 template <int K, class Job>
@@ -178,13 +190,14 @@ __global__ void __launch_bounds__(kUniformBlock, 6) seeded_product_tensor_core(O
   constexpr int kRows = kUniformBlock / (K * K);
   __shared__ Candidates<kN> entries[kUniformBlock];
   __shared__ Encoder encoders[kUniformBlock / kWarp];
+  int warp = uniform_warp_in_block();
   int64_t first = int64_t{blockIdx.x} * kRows;
   int count = min(rows - first, int64_t{kRows}), mine = min(threadIdx.x, count * K * K - 1);
+  for (int i = warp; i < count; i += kUniformBlock / kWarp) prefetch(job, first + i);
   entries[threadIdx.x].fill_vartime(job.rho[first + mine / (K * K)],
                                     ShakeStreams<kN>::uniform_tail(mine % K, mine / K % K, 0), kQ);
   __syncthreads();
 
-  int warp = uniform_warp_in_block();
 #pragma unroll 1
   for (int i = warp; i < count; i += kUniformBlock / kWarp) {
     product<K>(job, first + i, {entries[i * K * K].kept, Candidates<kN>::kPitch}, encoders[warp]);

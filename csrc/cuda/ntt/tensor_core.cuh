@@ -4,7 +4,7 @@
 // Layout   The even and the odd coefficients are transformed alike. Either's 128 values are 8 lines of 16. With
 //          a = 2 * BitRev3(i) + 1 and b = 16 * BitRev4(k), place k of line i in the result is the sum of
 //          x[j][u] * zeta^((a + b)(16j + u)). That is a matrix zeta^(16aj) across the lines, a twist of each value by
-//          zeta^(au), and a matrix zeta^(bu) along the lines. Each matrix is two int8 MMAs: one for each byte of its
+//          zeta^(au), and a matrix zeta^(bu) along the lines. The matrices are int8, with a sum for each byte of their
 //          entries. Values go in as their two bytes, and the high byte meets 256 times the entry.
 // Bounds   Values that go in are below 2q, so Sums::low is below 16 * 282 * 128 in size, and Sums::high a 16th of that.
 // Secrets  All values. Branches and addresses depend only on the thread's position.
@@ -35,12 +35,32 @@ struct alignas(16) Twist {
 struct alignas(16) Constants {
   uint32_t along[2][2][2];  // by that byte, the half of the inputs, and the MMA
   Twist twist;
-  uint32_t across[2];
+  uint32_t across[2], unused[2];
+};
+
+// A value for each lane, in pieces that a warp loads from consecutive addresses.
+template <class T>
+struct ByLane {
+  struct Pieces {
+    uint4 of[sizeof(T) / 16];
+  };
+  uint4 pieces[sizeof(T) / 16][kWarp] = {};
+
+  constexpr void set(int lane, const T& value) {
+    for (int i = 0; i < sizeof(T) / 16; ++i) pieces[i][lane] = __builtin_bit_cast(Pieces, value).of[i];
+  }
+
+  __device__ __forceinline__ T mine() const {
+    T value;
+    TORCHKEM_UNROLL
+    for (int i = 0; i < sizeof(T) / 16; ++i) store(&value, i, pieces[i][lane()]);
+    return value;
+  }
 };
 
 struct Tables {
-  Constants forward[kWarp] = {}, inverse[kWarp] = {};
-  Twist gamma[kWarp] = {};  // pair i of a transform is a residue mod x^2 - gamma[i]
+  ByLane<Constants> forward, inverse;
+  ByLane<Twist> gamma;  // pair i of a transform is a residue mod x^2 - gamma[i]
 
   constexpr Tables() {
     auto zeta = [](int exponent) { return power_mod(17, exponent & 255, kQ); };
@@ -48,20 +68,23 @@ struct Tables {
     auto b = [](int place) { return 16 * reverse_bits(place, 4); };
     for (int lane = 0; lane < kWarp; ++lane) {
       int g = lane / 4, r = lane % 4;
+      Constants to = {}, back = {};
+      Twist gammas = {};
       for (int i = 0; i < 4; ++i) {
         int mine = 4 * r + i, e = i % 2, half = i / 2;
-        forward[lane].twist.set(i, zeta(a(g) * mine));
-        inverse[lane].twist.set(i, zeta(-a(2 * r + e) * place(g, half)) * Transform::kScale % kQ);
-        gamma[lane].set(i, zeta(a(g) + b(mine)));
+        to.twist.set(i, zeta(a(g) * mine));
+        back.twist.set(i, zeta(-a(2 * r + e) * place(g, half)) * Transform::kScale % kQ);
+        gammas.set(i, zeta(a(g) + b(mine)));
         for (int byte = 0; byte < 2; ++byte) {
           for (int h = 0; h < 2; ++h) {
-            forward[lane].along[byte][half][h] |= entry(zeta(b(place(g, h)) * mine), byte, e);
-            inverse[lane].along[byte][half][h] |= entry(zeta(-b(mine) * place(g, h)), byte, e);
+            to.along[byte][half][h] |= entry(zeta(b(place(g, h)) * mine), byte, e);
+            back.along[byte][half][h] |= entry(zeta(-b(mine) * place(g, h)), byte, e);
           }
-          forward[lane].across[byte] |= entry(zeta(16 * a(g) * (2 * r + e)), byte, e);
-          inverse[lane].across[byte] |= entry(zeta(-16 * a(2 * r + e) * g), byte, e);
+          to.across[byte] |= entry(zeta(16 * a(g) * (2 * r + e)), byte, e);
+          back.across[byte] |= entry(zeta(-16 * a(2 * r + e) * g), byte, e);
         }
       }
+      forward.set(lane, to), inverse.set(lane, back), gamma.set(lane, gammas);
     }
   }
 
@@ -113,56 +136,55 @@ struct Sums {
     return Packed(x);
   }
 
-  // Adds the four MMAs that f(accumulators, byte, number) makes. `Transposed` ones each give one parity.
-  template <bool Transposed = false, class Mma>
-  __device__ __forceinline__ void add(Mma f) {
+  // The matrix along the lines, in four calls of f(sums, byte, number). `Transposed` ones each give one parity.
+  template <bool Transposed, class Mma>
+  static __device__ __forceinline__ Sums along(Mma f) {
+    Sums sums;
     TORCHKEM_UNROLL
     for (int i = 0; i < 4; ++i) {
-      int number = i % 2;
-      Run& sums = i / 2 ? high : low;
-      auto at = [&](int c) -> int& { return sums[Transposed ? 2 * c + number : 4 * number + c % 2 * 2 + c / 2]; };
-      uint32_t c[4];
-      TORCHKEM_UNROLL
-      for (int j = 0; j < 4; ++j) c[j] = at(j);
+      uint32_t c[4] = {}, number = i % 2;
       f(c, i / 2, number);
       TORCHKEM_UNROLL
-      for (int j = 0; j < 4; ++j) at(j) = c[j];
+      for (int j = 0; j < 4; ++j)
+        (i / 2 ? sums.high : sums.low)[Transposed ? 2 * j + number : 4 * number + j % 2 * 2 + j / 2] = c[j];
     }
+    return sums;
   }
 
-  // The matrix across the lines, on values that lie transposed: a lane has lines 2r and 2r + 1 of place(g, h).
-  template <bool Signed = false>
+  // Adds the matrix across the lines, on values that lie transposed: a lane has lines 2r and 2r + 1 of place(g, h).
+  // Rows 0-7 of an MMA hold the entries' low bytes, and rows 8-15 their high ones.
+  template <class Byte>
   __device__ __forceinline__ void add_across(const Constants& constants, const Packed& x) {
-    add([&](uint32_t (&c)[4], int byte, int h) {
-      uint4 matrix = {constants.across[byte], 0, 0, constants.across[byte]};
-      (Signed ? mma_s8_s8 : mma_s8_u8)(c, matrix, {x.of[0][h], x.of[1][h]});
-    });
+    TORCHKEM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      int at = i / 2 * 4 + i % 2, c[4] = {low[at], low[at + 2], high[at], high[at + 2]};
+      half_mma_s8<Byte>(c, {constants.across[0], constants.across[1]}, x.of[i % 2][i / 2]);
+      low[at] = c[0], low[at + 2] = c[1], high[at] = c[2], high[at + 2] = c[3];
+    }
   }
 };
 
-// NTT (Algorithm 9). `Signed` is for int8 values.
-template <bool Signed>
+// NTT (Algorithm 9). `Byte` is the type of the values' bytes.
+template <class Byte>
 __device__ __forceinline__ Sums forward(const Constants& constants, Packed x) {
   TORCHKEM_UNROLL
   for (int i = 0; i < 4; ++i) x.of[i % 2][i / 2] = transpose_8x8(x.of[i % 2][i / 2]);
-  Sums first, second;
-  first.add_across<Signed>(constants, x);
+  Sums first;
+  first.add_across<Byte>(constants, x);
   x = first.twisted(constants.twist);
-  second.add([&](uint32_t (&c)[4], int byte, int h) {
+  return Sums::along<false>([&](uint32_t (&c)[4], int byte, int h) {
     auto& matrix = constants.along[byte];
     mma_u8_s8(c, {x.of[0][0], x.of[1][0], x.of[0][1], x.of[1][1]}, {matrix[0][h], matrix[1][h]});
   });
-  return second;
 }
 
 // Adds NTT^-1 (Algorithm 10) of x to `sums`.
 __device__ __forceinline__ void add_inverse(const Constants& constants, const Packed& x, Sums& sums) {
-  Sums first;
-  first.add<true>([&](uint32_t (&c)[4], int byte, int parity) {
+  Sums first = Sums::along<true>([&](uint32_t (&c)[4], int byte, int parity) {
     auto& matrix = constants.along[byte];
     mma_s8_u8(c, {matrix[0][0], matrix[0][1], matrix[1][0], matrix[1][1]}, {x.of[parity][0], x.of[parity][1]});
   });
-  sums.add_across(constants, first.twisted(constants.twist));
+  sums.add_across<uint8_t>(constants, first.twisted(constants.twist));
 }
 
 // This lane's run of ByteDecode_D (Algorithm 6). For D = 11 it reads four bytes past the polynomial.
