@@ -26,6 +26,7 @@ HEAVY = FRODO
 REPRESENTATIVE = [name for name in torchkem.schemes() if name not in HEAVY] + ["frodokem-640-aes", "tensorfro"]
 
 SPONGE_BATCHES = 513, 8193  # the fewest rows that a GPU hashes with two threads for each, and with one
+PAST_FEW_POINTS = 6145  # rows; a GPU's X25519 gives fewer ten threads each
 
 
 def scaled(name, usual, if_heavy):

@@ -66,6 +66,7 @@ def samples(device, rows=6):
         "bch_encode": (data(16), 16, [1, 2, 3]),
         "bch_decode": (data(24), 16, 192, 8, 0x11D),
         "x25519": (data(32, rows=2), data(32)),
+        "x25519_prepare": (data(32),),
         "x25519_base": (data(32),),
         "seal_chunks": (data(32, rows=1), 0, True, [data(100)], 0, data(102).flatten()),
         "open_chunks": (data(32, rows=1), 0, True, [data(100)], 0, data(102).flatten()),

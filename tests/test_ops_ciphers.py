@@ -11,13 +11,49 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reference import age, x_wing
 from reference.age import CHUNK
-from support import as_bytes, byte_rows, misaligned, row, rows, seeded
+from support import PAST_FEW_POINTS, as_bytes, byte_rows, misaligned, row, rows, seeded
 
 from torchkem import ops
+from torchkem.age.keys import LOW_ORDER_POINTS
 
 pytestmark = pytest.mark.kernels
 KEY = seeded("key", 32)
 P = x_wing.P
+
+
+def in_every_layout(op, *operands):
+    """The rows of `op`, which must not depend on how many there are. Few and many take different kernels."""
+    results = op(*map(misaligned, operands))
+    if results.is_cuda:
+        for count in (1, 2, PAST_FEW_POINTS - 1, PAST_FEW_POINTS):
+            chosen = torch.arange(count, device=results.device) % len(results)
+            assert torch.equal(op(*(operand[chosen] for operand in operands)), results[chosen])
+    else:
+        assert torch.equal(
+            torch.cat([op(*few) for few in zip(*(one.split(2) for one in operands), strict=True)]), results
+        )
+    return byte_rows(results)
+
+
+def edge_points():
+    numbers = [
+        *LOW_ORDER_POINTS,
+        *range(2, 10),
+        *range(P - 4, P + 3),
+        P + 9,
+        2**255 - 1,
+        2**255,
+        2**255 + 9,
+        2**256 - 1,
+    ]
+    numbers += [2**bit - 1 for bit in (26, 32, 51, 77, 128, 224, 230, 254)] + [2**255 - 2**bit for bit in (32, 51, 224)]
+    return [u.to_bytes(32, "little") for u in numbers]
+
+
+def edge_scalars():
+    # The last is -1 in the base point's group, so that small points give small results.
+    order = 2**252 + 27742317777372353535851937790883648493
+    return [*(bytes([fill]) * 32 for fill in (0, 0x55, 0xFF)), (5 * order - 1).to_bytes(32, "little")]
 
 
 def test_x25519_matches_cryptography(device):
@@ -26,26 +62,37 @@ def test_x25519_matches_cryptography(device):
         X25519PrivateKey.from_private_bytes(scalar).exchange(X25519PublicKey.from_public_bytes(point))
         for scalar, point in zip(byte_rows(scalars), byte_rows(points), strict=True)
     ]
-    assert byte_rows(ops.x25519(misaligned(scalars), misaligned(points))) == expected
+    assert in_every_layout(ops.x25519, scalars, points) == expected
 
 
 def test_x25519_at_the_edges_of_the_field(device):
-    order_8 = 325606250916557431795983626356110631294008115727848805560023387167927233504
-    points = [0, 1, 2, 9, order_8, P - 2, P - 1, P, P + 1, P + 9, 2**255 - 1, 2**255, 2**255 + 9, 2**256 - 1]
-    points += [2**bit - 1 for bit in (26, 51, 77, 128, 230, 254)]
-    pairs = [(bytes([fill]) * 32, u.to_bytes(32, "little")) for fill, u in itertools.product((0, 0x55, 0xFF), points)]
-    scalars, points = zip(*pairs, strict=True)
-    assert byte_rows(ops.x25519(rows(scalars, device), rows(points, device))) == [
-        x_wing.x25519(*pair) for pair in pairs
-    ]
+    pairs = list(itertools.product(edge_scalars(), edge_points()))
+    scalars, points = (rows(part, device) for part in zip(*pairs, strict=True))
+    expected = [x_wing.x25519(*pair) for pair in pairs]
+    assert in_every_layout(ops.x25519, scalars, points) == expected
+    assert in_every_layout(ops.x25519, scalars, ops.x25519_prepare(points)) == expected
+
+
+@pytest.mark.parametrize("group", [2, 3, 11])  # rows for each point
+def test_a_prepared_point_gives_what_the_ladder_does_on_the_curve_and_on_its_twist(device, group):
+    points = torch.cat([rows(edge_points(), device), seeded("points", 32, 32, device=device)])
+    numbers = [int.from_bytes(point, "little") % 2**255 for point in byte_rows(points)]
+    assert {pow(u**3 + 486662 * u**2 + u, P // 2, P) for u in numbers} == {0, 1, P - 1}
+    scalars = seeded("scalars", group * len(points), 32, device=device)
+
+    prepared = ops.x25519_prepare(misaligned(points))
+
+    assert torch.equal(ops.x25519(scalars, prepared), ops.x25519(scalars, points))
+    assert torch.equal(prepared[:, :32], points)
+    assert torch.equal(prepared.cpu(), ops.x25519_prepare(points.cpu()))
 
 
 def test_the_comb_matches_cryptography_with_every_bit_alone_and_every_bit_missing(device):
     numbers = [0, *(1 << bit for bit in range(256))]
     scalars = [(number ^ flip).to_bytes(32, "little") for number in numbers for flip in (0, 2**256 - 1)]
-    scalars += byte_rows(seeded("comb", 131, 32))
+    scalars += edge_scalars() + byte_rows(seeded("comb", 131, 32))
     expected = [X25519PrivateKey.from_private_bytes(scalar).public_key().public_bytes_raw() for scalar in scalars]
-    assert byte_rows(ops.x25519_base(misaligned(rows(scalars, device)))) == expected
+    assert in_every_layout(ops.x25519_base, rows(scalars, device)) == expected
 
 
 def test_x25519_iterated_as_in_rfc_7748(device):

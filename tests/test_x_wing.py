@@ -6,6 +6,7 @@ from reference import x_wing
 from support import as_bytes, byte_rows, known_answers, row, rows, seeded, seeded_keys, shared_json
 
 import torchkem
+from torchkem.kem.x_wing import MOST_TABLES
 
 pytestmark = pytest.mark.kernels
 SCHEMES = ["x-wing"]
@@ -37,6 +38,18 @@ def test_the_top_bit_of_a_point_is_hashed_though_x25519_ignores_it(kem, device):
     assert as_bytes(shared_secret) not in secrets
     assert secrets[0] == x_wing.encaps("x-wing", as_bytes(public_key), as_bytes(coins))[1]
     assert secrets[1] == x_wing.decaps("x-wing", as_bytes(secret_key), as_bytes(ciphertext))
+
+
+@pytest.mark.parametrize("keys", [MOST_TABLES, MOST_TABLES + 1])
+def test_an_encapsulator_takes_any_point_and_keeps_tables_only_for_few_keys(kem, device, keys):
+    public_keys = seeded_keys(kem, device=device).public_key.repeat(keys, 1)
+    public_keys[:, -32:] = seeded("points", keys, 32, device=device)
+    coins = seeded("coins", 3, keys, 64, device=device)
+
+    encapsulator = kem.encapsulator(public_keys)
+
+    assert all(map(torch.equal, encapsulator(coins=coins), kem.encaps(public_keys, coins=coins)))
+    assert (encapsulator._key[-1].shape[-1] > 32) == (keys <= MOST_TABLES)
 
 
 def test_the_ml_kem_half_of_a_public_key_is_checked(kem, device):

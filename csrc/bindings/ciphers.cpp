@@ -7,15 +7,33 @@
 namespace torchkem::bindings {
 namespace {
 
+using torchkem::x25519::Comb;
+
 Tensor x25519(const Tensor& scalar, const Tensor& point) {
   Call call({scalar, point});
-  return call.run(X25519{.scalar = call.input(scalar, 32), .point = call.input(point, 32), .out = call.output(32)});
+  Bytes scalars = call.input(scalar, 32);
+  if (width_of(point) == sizeof(Comb)) {
+    return call.run(X25519Comb{.scalar = scalars, .combs = call.aligned(point, sizeof(Comb)), .out = call.output(32)});
+  }
+  return call.run(X25519{.scalar = scalars, .point = call.input(point, 32), .out = call.output(32)});
+}
+
+Tensor x25519_prepare(const Tensor& point) {
+  Call call({point});
+  return call.run(X25519Prepare{.point = call.input(point, 32), .out = call.output(sizeof(Comb))});
+}
+
+Comb comb_of_base_point() {
+  const uint8_t nine[32] = {9};
+  Comb comb;
+  cpu::run(cpu::level(), X25519Prepare{.point = {nine}, .out = {reinterpret_cast<uint8_t*>(&comb)}}, {0, 1});
+  return comb;
 }
 
 Tensor x25519_base(const Tensor& scalar) {
-  static const auto comb = torchkem::x25519::Comb::of_base_point();
+  static const Comb base = comb_of_base_point();
   Call call({scalar});
-  return call.run(X25519Base{.scalar = call.input(scalar, 32), .out = call.output(32), .comb = comb});
+  return call.run(X25519Comb{.scalar = call.input(scalar, 32), .out = call.output(32), .base = base});
 }
 
 Tensor aes256_ctr(const Tensor& key, int64_t size) {
@@ -113,6 +131,7 @@ std::tuple<Tensor, Tensor> open_records(const Tensor& key, const Tensor& nonce, 
 
 void define(Library& library) {
   TORCHKEM_OP(x25519);
+  TORCHKEM_OP(x25519_prepare);
   TORCHKEM_OP(x25519_base);
   TORCHKEM_OP(aes256_ctr);
   TORCHKEM_OP(seal_chunks);

@@ -7,7 +7,7 @@ returns the call to watch. `secret.mark(tensor)` makes a tensor that was compute
 from functools import partial
 
 import torch
-from support import SPONGE_BATCHES, scaled, seeded
+from support import PAST_FEW_POINTS, SPONGE_BATCHES, scaled, seeded
 
 import torchkem
 from torchkem import ops
@@ -41,7 +41,14 @@ def decaps(kem, prepared, secret, device):
 
 
 def x25519(secret, device):
-    return partial(ops.x25519, secret(3, 32), secret(3, 32))
+    """Few rows and many take different kernels."""
+    point, batches = secret(1, 32), [secret(rows, 32) for rows in (1, PAST_FEW_POINTS if device == "cuda" else 3)]
+
+    def call():
+        points = (point, ops.x25519_prepare(point))
+        return [ops.x25519(scalars, one) for scalars in batches for one in points] + list(map(ops.x25519_base, batches))
+
+    return call
 
 
 def sponges(secret, device):

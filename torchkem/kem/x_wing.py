@@ -10,6 +10,7 @@ from torchkem.kem.ml_kem import ML_KEM_768, MlKem
 from torchkem.kem.scheme import Prepared, Scheme, Sizes
 
 LABEL = b"\\.//^\\"
+MOST_TABLES = 256  # for one module. More would be slow to build on a CPU, and would not stay in cache.
 
 
 def combine(ss_M: Tensor, ss_X: Tensor, ct_X: Tensor, pk_X: Tensor) -> Tensor:
@@ -40,39 +41,40 @@ class XWing(Scheme):
         return self.ml_kem.scratch_bytes + 4608  # a secret key keeps its matrix
 
     def keygen(self, sk: Tensor) -> tuple[Tensor, Tensor]:
-        seed_M, sk_X = self._expand(sk)
-        pk_M, _ = self.ml_kem.expand_seed(seed_M)
-        return ops.concat([pk_M, ops.x25519_base(sk_X)]), ops.concat([sk])
+        pk_M, _, pk_X, _ = self._expand(sk)
+        return ops.concat([pk_M, pk_X]), ops.concat([sk])
 
     def encaps(self, key: Prepared, eseed: Tensor) -> tuple[Tensor, Tensor]:
-        *key_M, pk_X = key
+        *key_M, point = key
         m, ek_X = eseed.split(32, dim=-1)
         ct_M, ss_M = self.ml_kem.encaps(key_M, m)
-        ct_X, ss_X = ops.x25519_base(ek_X), ops.x25519(ek_X, pk_X)
+        ct_X, ss_X, pk_X = ops.x25519_base(ek_X), ops.x25519(ek_X, point), point[:, :32]
         return ops.concat([ct_M, ct_X]), combine(ss_M, ss_X, ct_X, pk_X)
 
     def decaps(self, key: Prepared, ct: Tensor) -> Tensor:
-        *key_M, sk_X, pk_X = key
-        ct_M, ct_X = ct[:, :-32], ct[:, -32:]
+        *key_M, pk_X, expanded = key
+        ct_M, ct_X, sk_X = ct[:, :-32], ct[:, -32:], expanded[:, 64:]
         return combine(self.ml_kem.decaps(key_M, ct_M), ops.x25519(sk_X, ct_X), ct_X, pk_X)
 
     def prepare_public_key(self, pk: Tensor) -> Prepared:
         return *self.ml_kem.prepare_public_key(pk[:, :-32]), pk[:, -32:]
 
     def prepare_secret_key(self, sk: Tensor) -> Prepared:
-        seed_M, sk_X = self._expand(sk)
-        _, key_M = self.ml_kem.expand_seed(seed_M, for_use=True)
-        return *key_M, sk_X, ops.x25519_base(sk_X)
+        _, key_M, pk_X, expanded = self._expand(sk, for_use=True)
+        return *key_M, pk_X, expanded
 
     def prepare_for_reuse(self, key: Prepared) -> Prepared:
-        return self.ml_kem.prepare_for_reuse(key)
+        *rest, last = self.ml_kem.prepare_for_reuse(key)
+        is_public = last.shape[1] == 32  # only that ends in a point
+        return *rest, ops.x25519_prepare(last) if is_public and len(last) <= MOST_TABLES else last
 
     def is_valid_public_key(self, pk: Tensor) -> Tensor:
         return self.ml_kem.is_valid_public_key(pk[:, :-32])
 
-    def _expand(self, sk: Tensor) -> tuple[Tensor, Tensor]:
+    def _expand(self, sk: Tensor, for_use: bool = False) -> tuple[Tensor, Prepared, Tensor, Tensor]:
+        """expandDecapsulationKey: pk_M, sk_M, pk_X, and the 96 bytes that end in sk_X."""
         expanded = ops.shake256(sk, size=96)
-        return expanded[:, :64], expanded[:, 64:]
+        return *self.ml_kem.expand_seed(expanded[:, :64], for_use), ops.x25519_base(expanded[:, 64:]), expanded
 
 
 SCHEMES = (XWing(name="x-wing"),)

@@ -20,7 +20,16 @@ from torchkem.ops.bytes import (
     sponge,
     wipe,
 )
-from torchkem.ops.ciphers import aes256_ctr, open_chunks, open_records, seal_chunks, seal_records, x25519, x25519_base
+from torchkem.ops.ciphers import (
+    aes256_ctr,
+    open_chunks,
+    open_records,
+    seal_chunks,
+    seal_records,
+    x25519,
+    x25519_base,
+    x25519_prepare,
+)
 from torchkem.ops.convolve import convolve, join_limbs, limb_windows, multiply_windows, residues
 from torchkem.ops.ctru_prime import (
     decode_e8,
@@ -149,4 +158,5 @@ __all__ = [
     "wipe",
     "x25519",
     "x25519_base",
+    "x25519_prepare",
 ]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchkem.ops.library import native, native_writing, result
 
+PREPARED_POINT_BYTES = 3136
 CHUNK_BYTES = 65536
 TAG_BYTES = 16
 SEALED_CHUNK_BYTES = CHUNK_BYTES + TAG_BYTES
@@ -14,8 +15,14 @@ SEALED_CHUNK_BYTES = CHUNK_BYTES + TAG_BYTES
 
 @native
 def x25519(scalar: Tensor, point: Tensor) -> Tensor:
-    """RFC 7748. A point of low order gives zeros."""
+    """RFC 7748. A point of low order gives zeros. `point` is 32 bytes, or comes from `x25519_prepare`."""
     return result([scalar, point], 32)
+
+
+@native
+def x25519_prepare(point: Tensor) -> Tensor:
+    """The point's 32 bytes, and then a table of its multiples. That costs five `x25519`, and halves each later one."""
+    return result([point], PREPARED_POINT_BYTES)
 
 
 @native

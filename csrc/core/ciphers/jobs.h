@@ -8,17 +8,45 @@
 
 namespace torchkem {
 
-// out = X25519(scalar, point), as in RFC 7748. All are 32 bytes.
+// out (aligned) = X25519(scalar, point), as in RFC 7748. All are 32 bytes.
 struct X25519 {
   Bytes scalar, point;
   Rows<uint8_t> out;
+
+  // A Field may hold several rows, from `first` on. gather(f) is the Word that holds f(row) for each.
+  template <class Field, class Gather>
+  TORCHKEM_INLINE Field multiply(int64_t /* first */, Gather gather) const {
+    auto word = [&](int i) { return gather([&](int64_t row) { return x25519::word_of(point[row], i); }); };
+    auto mask_of = [&](int i) { return gather([&](int64_t row) { return x25519::bit_mask(scalar[row], i); }); };
+    return x25519::ladder(Field::decode(word), mask_of);
+  }
 };
 
-// The same for the base point. The table fits a kernel's arguments, so no device has to keep a copy.
-struct X25519Base {
-  Bytes scalar;
+// out (aligned) = the x25519::Comb of a point.
+struct X25519Prepare {
+  static constexpr int kRowsPerTask = 1;
+
+  Bytes point;
   Rows<uint8_t> out;
-  x25519::Comb comb;
+};
+
+// X25519 of the points of `combs` (aligned) or, with none, of the base point. Its comb fits a kernel's arguments, so no
+// device has to keep a copy.
+struct X25519Comb {
+  Bytes scalar, combs;
+  Rows<uint8_t> out;
+  x25519::Comb base;
+
+  TORCHKEM_INLINE const x25519::Comb& comb_of(int64_t row) const {
+    return combs.data ? *reinterpret_cast<const x25519::Comb*>(combs[row]) : base;
+  }
+
+  // The rows must share a comb.
+  template <class Field, class Gather>
+  TORCHKEM_INLINE Field multiply(int64_t first, Gather gather) const {
+    auto mask_of = [&](int i) { return gather([&](int64_t row) { return x25519::bit_mask(scalar[row], i); }); };
+    return comb_of(first).multiply<Field>(mask_of);
+  }
 };
 
 // out = the keystream of AES-256-CTR under `key` (aligned), with a big-endian counter from 0.

@@ -11,7 +11,12 @@ struct VectorLimbs {
   using Wide = U64;
 
   static TORCHKEM_INLINE Wide product(Narrow a, Narrow b) {
-#ifdef __AVX512BW__
+#if defined(__clang__) && defined(__AVX2__)
+    // Clang's intrinsic is a 64-bit product of masked words. It moves the masks away, and then needs three multiplies.
+    Wide wide;
+    asm("vpmuludq %2, %1, %0" : "=v"(wide) : "v"(a), "v"(b));
+    return wide;
+#elif defined(__AVX512BW__)
     return (U64)_mm512_maskz_mul_epu32(0xff, (__m512i)a, (__m512i)b);
 #elif defined(__AVX2__)
     return (U64)_mm256_mul_epu32((__m256i)a, (__m256i)b);
