@@ -15,6 +15,7 @@ from support import PAST_FEW_POINTS, as_bytes, byte_rows, misaligned, row, rows,
 
 from torchkem import ops
 from torchkem.age.keys import LOW_ORDER_POINTS
+from torchkem.age.host import to_tensor
 
 pytestmark = pytest.mark.kernels
 KEY = seeded("key", 32)
@@ -118,7 +119,7 @@ def check_both_ways(plain, sizes, offsets, device, first=0, ends=True):
     expected = age.seal_chunks(as_bytes(KEY), age.split(plain), first, ends)
     pieces = [Guarded(size, offset, device) for size, offset in zip(sizes, itertools.cycle(offsets))]
     tensors, sealed = [piece.bytes for piece in pieces], Guarded(len(expected), offsets[-1], device)
-    for tensor, part in zip(tensors, row(plain, device).split(sizes), strict=True):
+    for tensor, part in zip(tensors, to_tensor(plain).split(sizes), strict=True):
         tensor.copy_(part)
 
     ops.seal_chunks(KEY, first, ends, tensors, first * CHUNK, sealed.bytes)
@@ -158,6 +159,29 @@ def test_ciphertexts_that_make_the_largest_and_smallest_sums(device, fill):
     # Encrypting is its own inverse, so this plaintext gives a ciphertext that is all `fill`.
     plain = age.seal_chunk(as_bytes(KEY), 0, True, bytes([fill]) * CHUNK)[:CHUNK]
     check_both_ways(plain, [CHUNK], [0], device)
+
+
+@pytest.mark.parametrize("size", [CHUNK // 4, CHUNK // 4 + 1, CHUNK // 2 + 512, CHUNK // 2 + 529, CHUNK - 15])
+def test_lengths_around_the_parts_that_warps_take_of_a_chunk(device, size):
+    for offset in (0, 5):
+        check_both_ways(as_bytes(seeded(size, size)), [size], [offset], device)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("chunks", [512, 513])  # the most that get a block each, and the fewest that get a warp
+def test_many_chunks_in_uneven_pieces(chunks):
+    plain = as_bytes(seeded("many", 4099)) * (chunks * CHUNK // 4099)
+    sizes = [7, 30_000, 1, 5 * CHUNK + 8, 2048, 2047, 9 * CHUNK]
+    sizes.append(len(plain) - sum(sizes))
+    for offsets in ([0], [3, 0, 9]):
+        check_both_ways(plain, sizes, offsets, "cuda")
+
+    sealed = to_tensor(age.seal_chunks(as_bytes(KEY), age.split(plain))).cuda()
+    opened = sealed.new_ones(len(plain))
+    sealed[6 * (CHUNK + 16) - 17] ^= 1
+    valid = ops.open_chunks(KEY, 0, True, opened.split(sizes), 0, sealed)
+    assert valid.flatten().tolist() == [chunk != 5 for chunk in range(chunks)]
+    assert as_bytes(opened) == plain[: 5 * CHUNK] + bytes(CHUNK) + plain[6 * CHUNK :]
 
 
 def test_a_sum_at_the_modulus_is_fully_reduced(device):

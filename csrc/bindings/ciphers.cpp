@@ -48,7 +48,7 @@ uint8_t* bytes_of(const Tensor& tensor, bool written) {
   return static_cast<uint8_t*>(written ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr()));
 }
 
-// `plain` lies end to end from byte `start` of the stream's plaintext.
+// `plain` lies end to end from byte `start` of the stream's plaintext. Opening returns whether each chunk is authentic.
 Tensor run_chunks(const Tensor& key, int64_t first_chunk, bool ends_stream, const std::vector<Tensor>& plain,
                   int64_t start, const Tensor& sealed, bool opening) {
   constexpr int64_t kMaxBytes = int64_t{1} << 62;
@@ -73,18 +73,19 @@ Tensor run_chunks(const Tensor& key, int64_t first_chunk, bool ends_stream, cons
   STD_TORCH_CHECK(opening || (begin <= 0 && end >= plain_bytes), "torchkem: the plaintext does not fill the chunks");
 
   int count = within(pieces.size(), 0, INT32_MAX / 2, "the number of pieces");
-  Tensor table = call.allocate(sealed.is_cuda() ? count : 0, sizeof(Piece), ScalarType::Byte, 1);
-  bool* valid = call.output<bool>(opening).data;
+  std::optional<Tensor> table;
+  if (sealed.is_cuda()) table = call.allocate(count, sizeof(Piece), ScalarType::Byte, 1);
   Chunks job{.first_chunk = first_chunk,
              .ends_stream = ends_stream,
              .plain_bytes = plain_bytes,
              .sealed = bytes_of(sealed, !opening),
              .pieces = pieces.data(),
              .piece_count = count,
-             .device_pieces = static_cast<Piece*>(table.mutable_data_ptr()),
-             .valid = opening ? valid : nullptr};
+             .device_pieces = table ? static_cast<Piece*>(table->mutable_data_ptr()) : nullptr,
+             .valid = opening ? call.output<bool>(1).data : nullptr};
   std::memcpy(job.key, key.const_data_ptr(), sizeof job.key);
-  return call.run(job);
+  call.launch(job);
+  return opening ? call.result(0) : sealed;
 }
 
 void seal_chunks(const Tensor& key, int64_t first_chunk, bool ends_stream, const std::vector<Tensor>& plain,

@@ -79,12 +79,14 @@ def seeded_products(secret, device):
 
 
 def chunks(secret, device):
-    key, plain = secret(32).cpu(), secret(2 * 65536 + 1001).split([100, 2 * 65536 + 901])
-    sealed, opened = secret(2 * 65552 + 1017), secret(2 * 65536 + 1001)
+    whole = 513 if device == "cuda" else 2  # a GPU has one kernel for up to 512 chunks, and one for more
+    key, plain = secret(32).cpu(), secret(whole * 65536 + 1001).split([100, whole * 65536 + 901])
+    sealed, opened = secret(whole * 65552 + 1017), secret(whole * 65536 + 1001)
 
     def call():
-        ops.seal_chunks(key, 0, True, plain, 0, sealed)
-        ops.open_chunks(key, 0, True, [opened], 0, sealed ^ secret.forged)
+        for part in {2 * 65552 + 1017, len(sealed)}:
+            ops.seal_chunks(key, 0, True, plain, 0, sealed[:part])
+            ops.open_chunks(key, 0, True, [opened], 0, sealed[:part] ^ secret.forged)
         return opened
 
     return call

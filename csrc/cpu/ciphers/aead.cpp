@@ -117,7 +117,7 @@ uint32_t verify(poly1305::Tag tag, const uint8_t* given) {
 
 template <>
 void run(const Chunks& job, Range rows) {
-  Scratch<uint8_t> staging(kChunkBytes);
+  Scratch<uint8_t> staging(job.size_of(rows.begin));  // no later chunk is longer
   for (int64_t chunk = rows.begin; chunk < rows.end; ++chunk) {
     int size = job.size_of(chunk);
     int64_t begin = chunk * kChunkBytes, end = begin + size;

@@ -3,16 +3,18 @@
 // Layout   A warp per message, a tile of 32 ChaCha20 blocks at a time. The tile is in shared memory, where it is
 //          aligned wherever its bytes came from. Lane l makes block l's keystream, and hashes the 16-byte units l,
 //          l + 32, ... of the message by Horner's rule in r^32. Whole tiles of aligned plaintext, which are nearly all
-//          of a checkpoint, take a shorter path.
+//          of a checkpoint, take a shorter path. When chunks are too few to fill the GPU, a block's warps share one:
+//          each takes a run of tiles, and multiplies its sum by r to the number of units that follow.
 // Opening  Another process may change the ciphertext, so the hash and the cipher both take it from one fetch.
 // Secrets  The key, the plaintext, and whether a record is authentic. Branches and addresses depend only on lengths,
 //          alignment, and whether a chunk is authentic.
+#include <cuda_pipeline_primitives.h>
+
 #include "core/ciphers/chacha.h"
 #include "core/ciphers/jobs.h"
 #include "core/ciphers/poly1305.h"
 #include "core/common/select.h"
 #include "cuda/common/move.cuh"
-#include "cuda/common/ptx.cuh"
 
 namespace torchkem::cuda {
 namespace {
@@ -20,6 +22,7 @@ namespace {
 using poly1305::Scalar;
 
 constexpr int kTileBytes = kWarp * chacha::kBlockBytes;
+constexpr int kFewChunks = 512;  // up to which a block takes each
 
 __device__ __forceinline__ Scalar from_lane(Scalar x, int source) {
   TORCHKEM_UNROLL
@@ -69,6 +72,16 @@ class WarpHash {
     TORCHKEM_UNROLL
     for (uint32_t& limb : mine.limb) limb = __reduce_add_sync(kAllLanes, limb);
     return mine;
+  }
+
+  // r^exponent, in every lane. The exponent is public.
+  __device__ __forceinline__ Scalar power(int exponent) const {
+    Scalar result = exponent % kWarp ? from_lane(power_, exponent % kWarp - 1) : Scalar{{1}}, square = stride_;
+#pragma unroll 1
+    for (int strides = exponent / kWarp; strides > 0; strides /= 2, square = square * square) {
+      if (strides % 2) result = result * square;
+    }
+    return result;
   }
 
  private:
@@ -133,31 +146,53 @@ __device__ __forceinline__ void spread(uint8_t* buffer, const uint32_t (&block)[
 
 __device__ __forceinline__ uint4 operator^(uint4 a, uint4 b) { return {a.x ^ b.x, a.y ^ b.y, a.z ^ b.z, a.w ^ b.w}; }
 
+// Starts to copy a tile and one more unit from an aligned address. They arrive while the keystream is made.
+__device__ __forceinline__ void start_fetch(uint8_t* tile, const uint8_t* from) {
+  TORCHKEM_UNROLL
+  for (int i = 0; i <= kTileBytes; i += 16 * kWarp) {
+    if (i < kTileBytes || lane() == 0) __pipeline_memcpy_async(tile + i + 16 * lane(), from + i + 16 * lane(), 16);
+  }
+  __pipeline_commit();
+}
+
+// The 16 bytes from any byte of a tile on.
+__device__ __forceinline__ uint4 unit_at(const uint8_t* tile, unsigned byte) {
+  auto word = [&](int i) {
+    return __funnelshift_r(load<uint32_t>(tile, byte / 4 + i), load<uint32_t>(tile, byte / 4 + i + 1), 8 * byte);
+  };
+  return {word(0), word(1), word(2), word(3)};
+}
+
 // `count` whole tiles of aligned plaintext. The keystream crosses between lanes, and the plaintext does not.
+// Opening also fetches, and ignores, up to 15 bytes before the tiles and 16 after them, where there is at least a tag.
 template <bool Opening>
 __device__ __forceinline__ void crypt_whole_tiles(const uint32_t (&key)[8], uint32_t (&position)[4], WarpHash& hash,
                                                   uint8_t* plain, uint8_t* sealed, int count, uint8_t* tile,
                                                   uint8_t* keystream) {
   __builtin_assume(__isGlobal(plain));
+  int shift = reinterpret_cast<uintptr_t>(sealed) % 16;
 #pragma unroll 1
   for (int at = 0; at < count; ++at, position[0] += kWarp) {
     uint8_t *plain_tile = plain + at * kTileBytes, *sealed_tile = sealed + at * kTileBytes;
     uint4 text[4], pad[4];
     uint32_t block[16];
     if (Opening) {
-      move<kTileBytes>(tile, sealed_tile);
-      if (at + 1 < count) prefetch_l2(sealed_tile + kTileBytes + 64 * lane());
+      start_fetch(tile, sealed_tile - shift);
     } else {
       TORCHKEM_UNROLL
       for (int i = 0; i < 4; ++i) text[i] = load<uint4>(plain_tile, lane() + i * kWarp);
     }
     chacha::block<true>(key, position, block);
     spread(keystream, block, pad);
+    if (Opening) {
+      __pipeline_wait_prior(0);  // before `spread`, it would be scheduled ahead of the rounds
+      __syncwarp();
+    }
     TORCHKEM_UNROLL
     for (int i = 0; i < 4; ++i) {
       int unit = lane() + i * kWarp;
       if (Opening) {
-        text[i] = load<uint4>(tile, unit);
+        text[i] = unit_at(tile, 16 * unit + shift);
         store(plain_tile, unit, text[i] ^ pad[i]);
       } else {
         store(tile, unit, text[i] = text[i] ^ pad[i]);
@@ -170,30 +205,45 @@ __device__ __forceinline__ void crypt_whole_tiles(const uint32_t (&key)[8], uint
   __syncwarp();
 }
 
-template <bool Opening>
+// The sum of the values of a block's warps, in every thread. Each limb must be below 2^30.
+__device__ __forceinline__ Scalar sum_over_block(Scalar mine) {
+  __shared__ Scalar parts[kWarps];
+  if (lane() == 0) parts[warp_in_block()] = mine;
+  __syncthreads();
+  Scalar sum = {};
+  TORCHKEM_UNROLL
+  for (const Scalar& part : parts) sum = sum + part;
+  return sum;
+}
+
+// Team is the number of warps to a chunk: one, or the whole block.
+template <bool Opening, int Team>
 __global__ void __launch_bounds__(kBlock, 4) chacha20_poly1305(Chunks job, int64_t chunks) {
-  __shared__ alignas(16) uint8_t tiles[kWarps][kTileBytes], keystreams[kWarps][kTileBytes + kTileBytes / 8];
-  int warp = uniform_warp_in_block();
-  int64_t chunk = int64_t{blockIdx.x} * kWarps + warp;
+  constexpr int kShareBytes = kChunkBytes / Team;
+  __shared__ alignas(16) uint8_t tiles[kWarps][kTileBytes + 16], keystreams[kWarps][kTileBytes + kTileBytes / 8];
+  int warp = uniform_warp_in_block(), member = warp % Team;
+  int64_t chunk = int64_t{blockIdx.x} * (kWarps / Team) + warp / Team;
   if (chunk >= chunks) return;
   uint8_t *tile = tiles[warp], *sealed = job.sealed_at(chunk);
-  int size = job.size_of(chunk), piece = job.piece_at(job.device_pieces, chunk * kChunkBytes);
+  int size = job.size_of(chunk), first = min(size, member * kShareBytes), stop = min(size, first + kShareBytes);
+  int piece = job.piece_at(job.device_pieces, chunk * kChunkBytes + first);
 
   uint32_t position[4] = {0, job.nonce(chunk, 0), job.nonce(chunk, 1), job.nonce(chunk, 2)}, block[16];
   chacha::block(job.key, position, block);
   poly1305::Key key = poly1305::Key::from(block);
   WarpHash hash(key);
 
-  for (int done = 0; done < size; done += kTileBytes) {
-    int count = min(size - done, kTileBytes);
+  for (int done = first; done < stop; done += kTileBytes) {
+    int count = min(stop - done, kTileBytes);
     int64_t begin = chunk * kChunkBytes + done;
     position[0] = block_number(done);
 
     if (piece < job.piece_count) {
       Piece at = job.device_pieces[piece];
       uint8_t* plain = at.data + (begin - at.begin);
-      int whole = min(at.end - begin, int64_t{size - done}) / kTileBytes;
-      if (at.begin <= begin && whole > 0 && reinterpret_cast<uintptr_t>(plain) % 16 == 0) {
+      int whole = min(at.end - begin, int64_t{stop - done}) / kTileBytes;
+      bool has_room = !Opening || begin > 0;  // nothing of the job lies before its first tile
+      if (at.begin <= begin && whole > 0 && has_room && reinterpret_cast<uintptr_t>(plain) % 16 == 0) {
         crypt_whole_tiles<Opening>(job.key, position, hash, plain, sealed + done, whole, tile, keystreams[warp]);
         done += (whole - 1) * kTileBytes;
         continue;
@@ -225,7 +275,10 @@ __global__ void __launch_bounds__(kBlock, 4) chacha20_poly1305(Chunks job, int64
     __syncwarp();
   }
 
-  uint32_t defects = finish<Opening>(key.tag(hash.total(size), size), sealed, size);
+  Scalar sum = hash.total(stop - first);
+  if constexpr (Team > 1) sum = sum_over_block(sum * hash.power((size - stop + 15) / 16));
+  if (member > 0) return;  // one warp reads the tag, so that there is one verdict
+  uint32_t defects = finish<Opening>(key.tag(sum, size), sealed, size);
   if (Opening && lane() == 0) job.valid[chunk] = defects == 0;
 
   // A chunk is too large to hold back until its tag is known, so one that fails is taken back.
@@ -234,6 +287,12 @@ __global__ void __launch_bounds__(kBlock, 4) chacha20_poly1305(Chunks job, int64
     piece = job.piece_at(job.device_pieces, begin);
     for_each_piece(job, piece, begin, begin + size, [](uint8_t* plain, int, int n) { clear(plain, n); });
   }
+}
+
+template <int Team>
+void launch_chunks(const Chunks& job, int64_t chunks, Stream stream) {
+  auto kernel = job.opening() ? chacha20_poly1305<true, Team> : chacha20_poly1305<false, Team>;
+  launch(kernel, chunks * Team * kWarp, kBlock, stream, job, chunks);
 }
 
 template <bool Opening>
@@ -313,7 +372,7 @@ void run(const Chunks& job, int64_t rows, Stream stream) {
   // A copy from pageable memory has read its source by the time it returns.
   check(
       cudaMemcpyAsync(job.device_pieces, job.pieces, job.piece_count * sizeof(Piece), cudaMemcpyHostToDevice, stream));
-  launch_warp_per_row(job.opening() ? chacha20_poly1305<true> : chacha20_poly1305<false>, job, rows, stream);
+  (rows <= kFewChunks ? launch_chunks<kWarps> : launch_chunks<1>)(job, rows, stream);
 }
 
 template <>
