@@ -86,6 +86,18 @@ def test_an_empty_last_chunk_after_data(device):
     assert_refused(age.encrypt(RECIPIENT._public_key, [exactly(1), b""]), device)
 
 
+@pytest.mark.also_simulated
+def test_unseal_names_a_bad_end_before_any_other_fault(device):
+    data = encrypted(exactly(3))
+    last_flipped = data[:-1] + bytes([data[-1] ^ 1])
+    both_flipped = last_flipped[:START] + bytes([data[START] ^ 1]) + last_flipped[START + 1 :]
+    # The chunks before the empty one are authentic, and hold all that the index claims.
+    empty_last = age.encrypt(RECIPIENT._public_key, [exactly(1), b""])
+    for damaged in (data[:-1], data[:-SEALED], data + b"a", data[:START], last_flipped, both_flipped, empty_last):
+        with pytest.raises(CorruptFileError, match="cut short, or has bytes added"):
+            torchkem.unseal(row(damaged, device), IDENTITY)
+
+
 def test_a_seeking_reader_checks_the_last_chunk_first():
     with pytest.raises(CorruptFileError, match="cut short"):
         torchkem.safe_open(io.BytesIO(encrypted(exactly(3))[:-SEALED]), IDENTITY)
@@ -142,6 +154,9 @@ BAD_PLAINTEXTS = {
     "shape": safetensors_bytes(entry(shape=[2]), bytes(4)),
     "negative shape": safetensors_bytes(entry(shape=[-1, -1]), bytes(4)),
     "overflowing strides": safetensors_bytes(entry(shape=[0, 2**61, 2**61], data_offsets=[0, 0])),
+    "shape of booleans": safetensors_bytes(entry(shape=[True]), bytes(4)),
+    "shape not a list": safetensors_bytes(entry(shape={}), bytes(4)),
+    "offsets of floats": safetensors_bytes(entry(data_offsets=[0, 4.0]), bytes(4)),
     "gap": safetensors_bytes(entry(data_offsets=[4, 8]), bytes(8)),
     "overlap": safetensors_bytes(entry() | {"u": entry()["t"]}, bytes(4)),
     "too little data": safetensors_bytes(entry(), bytes(3)),

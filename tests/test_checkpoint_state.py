@@ -4,18 +4,20 @@ import collections
 import copy
 import enum
 import io
+import json
 import random
 import re
 
 import numpy as np
 import pytest
 import torch
-from checkpoints import IDENTITY, RECIPIENT, STORED, assert_same, loaded, saved, stored_state
+from checkpoints import IDENTITY, RECIPIENT, STORED, assert_same, loaded, saved, stored_state, stored_values
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import as_bytes, seeded
 
 import torchkem
+from torchkem.age import encrypt
 from torchkem.checkpoint import index, saving
 from torchkem.checkpoint.plaintext import Plaintext
 
@@ -111,10 +113,28 @@ def test_a_window_stages_no_more_than_it_copies(device):
     assert pieces[1].untyped_storage().nbytes() == plaintext.size - state[1].nbytes
 
 
+@pytest.mark.parametrize("step", [1, 2])
 @pytest.mark.also_simulated
-def test_windows_in_memory_grow(device, monkeypatch):
-    monkeypatch.setattr(torchkem.age.encrypt, "_FIRST_IN_MEMORY_BYTES", 65536)
-    check([seeded(size, size, device=device) for size in (100_000, 3, 700_001, 900_000)], device)
+def test_windows_in_memory_grow_and_are_cut_up_where_a_tensor_is_copied(device, monkeypatch, step):
+    monkeypatch.setattr(encrypt, "_FIRST_IN_MEMORY_BYTES", 65536)
+    monkeypatch.setattr(encrypt, "_FIRST_IN_MEMORY_TENSORS", 0)
+    monkeypatch.setattr(saving, "window_bytes", lambda _: 2 * 65536)
+    monkeypatch.setattr(saving, "_COPIED_WINDOW_BYTES", 2 * 65536)
+    state = [seeded(size, size, device=device) for size in (400_000, 3, 300_001)]
+    state.append(seeded("last", 200_001 * step, device=device)[::step])
+
+    check(state, device)
+
+    starts = [begin // 65536 for begin, _ in saving._blob_windows(Plaintext(state, None))]
+    assert starts == ([0, 1, 5] if step == 1 else [0, 1, 5, 7, 9, 11, 13])
+
+
+@pytest.mark.parametrize(("tensors", "windows"), [(0, 1), (1, 1), (16, 1), (17, 2), (256, 3), (10_000, 3)])
+def test_only_many_tensors_take_several_windows_in_memory(tensors, windows):
+    found = list(encrypt.growing_ranges(0, 2**32 + 5, tensors))
+    assert len(found) == windows
+    assert [begin for begin, _ in found] + [2**32 + 5] == [0] + [end for _, end in found]
+    assert all(begin % 65536 == 0 for begin, _ in found)
 
 
 @pytest.mark.also_simulated
@@ -123,6 +143,9 @@ def test_views_that_differ_are_copies(device):
     found = loaded(saved([base, base.T, base[1], base.view(torch.int32), base.detach()]))
     assert len({tensor.data_ptr() for tensor in found}) == 4
     assert found[4] is found[0]
+
+    found = loaded(saved([base, base.T, base.T]))  # tied, but not to the first at their address
+    assert found[0] is not found[1] is found[2]
 
 
 def test_subclasses_and_numpy_scalars_come_back_as_base_types():
@@ -165,6 +188,14 @@ states = st.recursive(
 @given(states)
 def test_any_nested_state(device, state):
     check(torch.utils._pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), state), device)
+
+
+@given(states | st.just(stored_values()), st.dictionaries(st.text(), st.text(), max_size=2))
+def test_the_index_and_the_tree_are_what_json_dumps_would_write(state, metadata):
+    (start, *_), _ = Plaintext(state, metadata).window(0, 1)
+    text = as_bytes(start)[8:].decode().rstrip(" ")
+    for document in (text, json.loads(text)["__metadata__"]["torchkem"]):
+        assert document == json.dumps(json.loads(document), separators=(",", ":"))
 
 
 @given(chunks=st.integers(1, 3), more=st.integers(-17, 17))
@@ -221,7 +252,10 @@ def test_save_refuses_what_load_would(monkeypatch):
     circular.append(circular)
     assert_same(loaded(saved(deep)), deep)
 
-    for state in ([deep], circular, 2**2048):
+    deep_tensor = torch.utils._pytree.tree_map(torch.tensor, deep)
+    assert_same(loaded(saved(deep_tensor)), deep_tensor)
+
+    for state in ([deep], [deep_tensor], circular, 2**2048):
         with pytest.raises(ValueError, match="over the limit"):
             saved(state)
     with pytest.raises(ValueError, match="at most 1024 recipients"):

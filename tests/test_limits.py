@@ -11,7 +11,7 @@ import pytest
 import torch
 from checkpoints import IDENTITY, Trickle, assert_same, encrypted, loaded, safetensors_bytes, saved
 from past_limits import MIB, claiming, crowding, with_tree
-from support import seeded
+from support import row, seeded
 from test_package import python
 
 import torchkem
@@ -51,6 +51,13 @@ def test_a_pipe_gets_no_memory_until_it_has_sent_a_sixteenth(device, monkeypatch
     monkeypatch.setattr(loading, "destination", lambda *_: pytest.fail("a tensor was allocated"))
     with pytest.raises(CorruptFileError, match="fewer bytes"):
         torchkem.load(Trickle(claiming(17 * 20 * MIB, held=20 * MIB), MIB), IDENTITY, device=device)
+
+
+@pytest.mark.also_simulated
+def test_a_blob_gets_no_memory_for_more_than_it_holds(device, monkeypatch):
+    monkeypatch.setattr(loading, "destination", lambda *_: pytest.fail("a tensor was allocated"))
+    with pytest.raises(CorruptFileError, match="index claims"):
+        torchkem.unseal(row(claiming(MIB + 1, held=MIB), device), IDENTITY)
 
 
 def test_a_failed_allocation_is_told_from_a_pipes_false_claim(monkeypatch):

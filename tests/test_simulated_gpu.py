@@ -127,6 +127,14 @@ def test_a_load_waits_once_in_several_windows_and_stops_soon_after_damage(simula
     assert simulated_gpu.launches.count("open_chunks") == 4 + 2  # with the last chunk, and the index
 
 
+def test_unseal_opens_the_index_and_then_all_the_rest(simulated_gpu):
+    blob = torchkem.seal(seeded("plain", 3 * CHUNK, device="cuda"), RECIPIENT)
+    simulated_gpu.launches, simulated_gpu.waits = [], 0
+    torchkem.unseal(blob, IDENTITY)
+    assert simulated_gpu.launches == ["open_chunks"] * 2
+    assert simulated_gpu.waits == 5  # for the header, two verdicts, the index's length and the index
+
+
 @pytest.mark.parametrize(
     ("name", "engine"),
     [("x-wing", "auto"), ("ntru-hps-2048-509", "auto"), ("lightsaber", "cublas"), ("frodokem-640-aes", "cublas")],

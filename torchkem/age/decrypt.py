@@ -12,7 +12,8 @@ from torch import Tensor
 
 from torchkem import ops
 from torchkem.age import header, stanzas
-from torchkem.age.encrypt import NONCE_BYTES, fingerprint, header_mac, payload_key, ranges, window_bytes
+from torchkem.age.encrypt import NONCE_BYTES, fingerprint, growing_ranges, header_mac, payload_key, ranges, window_bytes
+from torchkem.age.host import to_bytes
 from torchkem.age.keys import Identity
 from torchkem.errors import CorruptFileError
 from torchkem.ops.ciphers import CHUNK_BYTES, SEALED_CHUNK_BYTES, TAG_BYTES
@@ -35,28 +36,46 @@ def _false_claim() -> CorruptFileError:
     return CorruptFileError("the file holds fewer bytes than its index claims: it is cut short, or not a checkpoint.")
 
 
-class Decryptor:
-    """Random access to the plaintext, which is decrypted on `device`. A pipe must be read in order."""
+def _plain_size(sealed_bytes: int) -> int:
+    """Of a whole stream. Only an empty one may end in an empty chunk."""
+    chunks, rest = divmod(sealed_bytes - 1, SEALED_CHUNK_BYTES)
+    if sealed_bytes != TAG_BYTES and (chunks < 0 or rest < TAG_BYTES):
+        raise cut_short()
+    return sealed_bytes - (chunks + 1) * TAG_BYTES
 
-    def __init__(self, source: Source, identities: Sequence[Identity], device: torch.device) -> None:
+
+class Decryptor:
+    """Random access to the plaintext, which is decrypted on `device`. A pipe must be read in order.
+
+    A caller that `reads_all` comes to the last chunk anyway, so `check_end` is left to it.
+    """
+
+    def __init__(
+        self, source: Source, identities: Sequence[Identity], device: torch.device, reads_all: bool = False
+    ) -> None:
         head = header.read(source.read_bytes)
         file_key = stanzas.unwrap(head.stanzas, identities)
         if not hmac.compare_digest(header_mac(file_key, head.authenticated), head.mac):
             raise header.damaged("its MAC is wrong")
-        nonce = source.read_bytes(head.size, NONCE_BYTES)
-        if len(nonce) < NONCE_BYTES:
+        nonce = head.following[:NONCE_BYTES]
+        if len(nonce) < NONCE_BYTES and len(nonce := source.read_bytes(head.size, NONCE_BYTES)) < NONCE_BYTES:
             raise cut_short()
 
         self.stanzas = head.stanzas
         self.fingerprint = fingerprint(file_key, nonce)
-        self.size: int | None = None  # of the plaintext, once the last chunk has been seen
+        self.size: int | None = None  # of the plaintext, once the source's end has been seen
         self._source, self._start, self._key = source, head.size + NONCE_BYTES, payload_key(file_key, nonce)
         self.device, self._ahead = device, range(0)
         if source.size is not None:
-            # The last chunk vouches for the length, which may then be trusted.
-            last_chunk = max(0, source.size - self._start - 1) // SEALED_CHUNK_BYTES
-            if not self._read_chunks(last_chunk, 1, lambda *_: ([], 0)).all() or self.size is None:
-                raise cut_short()
+            self.size = _plain_size(source.size - self._start)
+            if not reads_all:
+                self.check_end()
+
+    def check_end(self) -> None:
+        """The last chunk vouches for the length of a file that can seek, which may then be trusted."""
+        last_chunk = max(0, (self.size or 0) - 1) // CHUNK_BYTES
+        if 0 in to_bytes(self._read_chunks(last_chunk, 1, lambda *_: ([], 0))):
+            raise cut_short() from None
 
     @property
     def can_seek(self) -> bool:
@@ -87,13 +106,20 @@ class Decryptor:
 
     @contextmanager
     def reading(
-        self, destination: Destination, begin: int, end: int, advance: Callable[[int], object] = lambda _: None
+        self,
+        destination: Destination,
+        begin: int,
+        end: int,
+        advance: Callable[[int], object] = lambda _: None,
+        tensors: int = 1,
     ) -> Iterator[None]:
         """`read_into`, with a block that runs while a GPU is still at work. Not all is verified until it ends."""
         self._expect(end)
         first, upload = begin // CHUNK_BYTES, Uploader(self.device)
-        step = None if self._source.device == self.device else window_bytes(self.device)
-        windows, ahead = itertools.tee(ranges(first * CHUNK_BYTES, end if begin < end else 0, step))
+        bounds, in_memory = (first * CHUNK_BYTES, end if begin < end else 0), self._source.device == self.device
+        windows, ahead = itertools.tee(
+            growing_ranges(*bounds, tensors) if in_memory else ranges(*bounds, window_bytes(self.device))
+        )
         lock = threading.Lock()
 
         def in_turn(low: int, high: int) -> tuple[Sequence[Tensor], int]:
@@ -155,13 +181,12 @@ class Decryptor:
         """Whether each chunk is authentic. `sealed` is what the source has of the span."""
         offset, size = span
         chunk = (offset - self._start) // SEALED_CHUNK_BYTES
-        ends = len(sealed) < size or not self._source.has_at_least(offset + size + 1)
-        count = -(-len(sealed) // SEALED_CHUNK_BYTES)
-        begin, end = chunk * CHUNK_BYTES, chunk * CHUNK_BYTES + len(sealed) - count * TAG_BYTES
+        held = sealed.numel()
+        ends = held < size or not self._source.has_at_least(offset + size + 1)
+        begin, end = chunk * CHUNK_BYTES, (chunk + held // SEALED_CHUNK_BYTES) * CHUNK_BYTES
         if ends:
-            # Only an empty stream may end in an empty chunk.
-            last_bytes = end - (chunk + count - 1) * CHUNK_BYTES
-            if count == 0 or last_bytes < 0 or (last_bytes == 0 and end > 0) or self.size not in (None, end):
+            end = _plain_size(offset + held - self._start)
+            if held == 0 or self.size not in (None, end):
                 raise cut_short()
             self.size = end
         valid = ops.open_chunks(self._key, chunk, ends, *destination(begin, end), sealed)
@@ -172,9 +197,9 @@ class Decryptor:
             raise _false_claim()
 
     def _verify(self, results: list[Tensor], first_chunk: int) -> None:
-        valid = torch.cat(results) if len(results) > 1 else results[0]
-        if not valid.all():
-            chunk = first_chunk + int((~valid).nonzero()[0, 0])
+        valid = to_bytes(torch.cat(results) if len(results) > 1 else results[0])
+        if 0 in valid:
+            chunk = first_chunk + valid.index(0)
             offset = self._start + chunk * SEALED_CHUNK_BYTES
             raise CorruptFileError(
                 f"the file is damaged or cut short: chunk {chunk}, from byte {offset}, is not authentic. "

@@ -1,5 +1,6 @@
 """Writing an age file."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -13,7 +14,7 @@ from torchkem.ops.ciphers import CHUNK_BYTES, TAG_BYTES
 
 NONCE_BYTES = 16
 
-_FIRST_IN_MEMORY_BYTES = 1 << 30
+_FIRST_IN_MEMORY_BYTES, _FIRST_IN_MEMORY_TENSORS = 256 << 20, 16
 
 
 def window_bytes(device: torch.device) -> int:
@@ -22,15 +23,19 @@ def window_bytes(device: torch.device) -> int:
     return CHUNK_BYTES * (511 if device.type == "cuda" else 64)
 
 
-def ranges(begin: int, end: int, step: int | None) -> Iterator[tuple[int, int]]:
-    """Windows of `step` bytes or, where no file or copy bounds them, growing ones.
-
-    A GPU then works on one while Python prepares the next, and few launches end with it partly idle.
-    """
-    size = step or _FIRST_IN_MEMORY_BYTES
+def ranges(begin: int, end: int, step: int, growth: int = 1) -> Iterator[tuple[int, int]]:
     while begin < end:
-        yield begin, min(begin + size, end)
-        begin, size = begin + size, step or 4 * size
+        yield begin, min(begin + step, end)
+        begin, step = begin + step, growth * step
+
+
+def growing_ranges(begin: int, end: int, tensors: int) -> Iterator[tuple[int, int]]:
+    """Windows that no file or copy bounds, over the bytes of so many tensors.
+
+    A GPU works on one while Python prepares the next one's tensors. They are few, since each leaves it partly idle.
+    """
+    first = max(_FIRST_IN_MEMORY_BYTES, (end - begin) * _FIRST_IN_MEMORY_TENSORS // max(1, tensors))
+    return ranges(begin, end, first + -first % CHUNK_BYTES, growth=4)
 
 
 def sealed_size(plain_bytes: int) -> int:
@@ -54,6 +59,11 @@ def header_mac(file_key: bytes, authenticated: bytes) -> bytes:
     return stanzas.hmac_sha256(stanzas.hkdf(file_key, b"", "header"), authenticated)
 
 
+@functools.lru_cache(16)
+def _preamble_size(*recipients: Recipient) -> int:
+    return len(header.write(stanzas.placeholders(recipients), lambda _: bytes(32))) + NONCE_BYTES
+
+
 class Encryptor:
     """One file under a new file key: `preamble()`, then its payload. Chunk numbers only go up, so none repeats."""
 
@@ -62,7 +72,7 @@ class Encryptor:
         self._file_key, self._nonce = secret[:-NONCE_BYTES], secret[-NONCE_BYTES:]
         self._key = payload_key(self._file_key, self._nonce)
         self._next_chunk = 0
-        self.preamble_size = len(header.write(stanzas.placeholders(recipients), lambda _: bytes(32))) + NONCE_BYTES
+        self.preamble_size = _preamble_size(*recipients)
 
     def preamble(self) -> bytes:
         """The header and the nonce. The payload does not depend on them, so a GPU can be sealing it meanwhile."""
@@ -75,6 +85,6 @@ class Encryptor:
     def seal(self, plain: Sequence[Tensor], start: int, sealed: Tensor, last: bool) -> Tensor:
         """Fills `sealed` with the next chunks. `plain` lies end to end from byte `start` of the plaintext."""
         first_chunk = self._next_chunk
-        self._next_chunk += -(-len(sealed) // (CHUNK_BYTES + TAG_BYTES))
+        self._next_chunk += -(-sealed.numel() // (CHUNK_BYTES + TAG_BYTES))
         ops.seal_chunks(self._key, first_chunk, last, plain, start, sealed)
         return sealed

@@ -1,8 +1,9 @@
 """The text at the start of an age file: a stanza per recipient, and a MAC."""
 
-import base64
+import binascii
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from torchkem.errors import CorruptFileError
@@ -13,6 +14,7 @@ MAX_LINE_BYTES = MAX_BODY_BYTES = 64 << 10
 MAX_HEADER_BYTES = 32 << 20  # the most recipients of the largest scheme take 29 MiB
 
 _COLUMNS = 64
+_STANZA_LINE = re.compile(r"->(?: [!-~]++)++")
 _FULL_LINES = re.compile(rb"(?:.{%d}\n)++" % _COLUMNS)
 _READ_BYTES = 8192
 
@@ -45,16 +47,16 @@ class Header(NamedTuple):
     authenticated: bytes  # what the MAC covers
     mac: bytes
     size: int
+    following: bytes  # what was read past its end
 
 
-def encode_base64(data: bytes) -> str:
-    return base64.b64encode(data).decode().rstrip("=")
+def encode_base64(data: bytes | bytearray) -> str:
+    return binascii.b2a_base64(data, newline=False).decode().rstrip("=")
 
 
 def decode_base64(text: str) -> bytes:
-    if len(text) % 4 != 1 and re.fullmatch(r"[A-Za-z0-9+/]*", text):
-        data = base64.b64decode(text + "==")
-        if encode_base64(data) == text:
+    with suppress(ValueError):
+        if encode_base64(data := binascii.a2b_base64(text + "==")) == text:  # which also finds what decoding skips
             return data
     raise damaged("it has invalid base64")
 
@@ -78,7 +80,7 @@ def read(read_at: Callable[[int, int], bytes]) -> Header:
     lines = _Lines(read_at)
     stanzas: list[Stanza] = []
     while not (line := lines.next()).startswith("--- "):
-        if not re.fullmatch(r"-> [ -~]+", line) or "  " in line or line.endswith(" "):
+        if not _STANZA_LINE.fullmatch(line):
             raise damaged("a line is neither a recipient nor the MAC")
         if len(stanzas) == MAX_STANZAS:
             raise CorruptFileError(f"the file has more than the limit of {MAX_STANZAS} recipients.")
@@ -88,7 +90,8 @@ def read(read_at: Callable[[int, int], bytes]) -> Header:
     mac = decode_base64(line[4:])
     if not stanzas or len(mac) != 32:
         raise damaged("it has no recipient, or its MAC has the wrong length")
-    return Header(stanzas, bytes(lines.seen[: lines.position - len(line) + 2]), mac, lines.position)
+    size = lines.position
+    return Header(stanzas, bytes(lines.seen[: size - len(line) + 2]), mac, size, bytes(lines.seen[size:]))
 
 
 class _Lines:

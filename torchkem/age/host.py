@@ -13,16 +13,20 @@ def to_tensor(data: bytes | bytearray) -> Tensor:
 
 
 def to_rows(strings: list[bytes]) -> Tensor:
-    return to_tensor(b"".join(strings)).view(len(strings), -1)
+    return torch.from_numpy(np.frombuffer(bytearray().join(strings), np.uint8).reshape(len(strings), -1))
 
 
 def to_bytes(tensor: Tensor) -> bytes:
     return tensor.cpu().numpy().tobytes()
 
 
+def from_rows(rows: Tensor) -> list[bytes]:
+    return [row.tobytes() for row in rows.numpy()]
+
+
 def take_rows(secrets: Tensor) -> list[bytes]:
     """Moves secrets out of a tensor, which is cleared."""
-    rows = list(map(to_bytes, secrets))
+    rows = from_rows(secrets)
     ops.wipe([secrets])
     return rows
 

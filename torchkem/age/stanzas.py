@@ -1,5 +1,6 @@
 """Wrapping a file key for recipients, and unwrapping it with identities."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,11 +9,11 @@ from typing import NamedTuple
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes, hmac
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from torchkem import kem
 from torchkem.age.header import MAX_STANZAS, Stanza, damaged, decode_base64, encode_base64
-from torchkem.age.host import take_rows, to_bytes, to_rows
+from torchkem.age.host import from_rows, take_rows, to_rows
 from torchkem.age.key_text import X_WING
 from torchkem.age.keys import Identity, Recipient, has_low_order
 from torchkem.errors import WrongKeyError
@@ -23,6 +24,7 @@ _WRAPPED_BYTES = FILE_KEY_BYTES + 16
 _X_WING_KIND = "mlkem768x25519"
 _OTHER_KIND = "torchkem/"
 _HPKE_LABEL = b"HPKE-v1" + b"HPKE" + bytes.fromhex("647a 0001 0003")  # X-Wing, HKDF-SHA256, ChaCha20-Poly1305
+_HPKE_INFO = b"age-encryption.org/" + _X_WING_KIND.encode()
 
 
 class _Wrapped(NamedTuple):
@@ -59,7 +61,7 @@ def placeholders(recipients: Sequence[Recipient]) -> list[Stanza]:
 
 def wrap(file_key: bytes, recipients: Sequence[Recipient]) -> list[Stanza]:
     sent = recipients[0]._kem.encaps(to_rows([recipient._public_key for recipient in recipients]), check_keys=False)
-    ciphertexts, secrets = map(to_bytes, sent.ciphertext), take_rows(sent.shared_secret)
+    ciphertexts, secrets = from_rows(sent.ciphertext), take_rows(sent.shared_secret)
     stanzas = []
     for recipient, ciphertext, secret in zip(recipients, ciphertexts, secrets, strict=True):
         cipher, nonce = _wrapping_cipher(recipient, ciphertext, secret)
@@ -68,8 +70,7 @@ def wrap(file_key: bytes, recipients: Sequence[Recipient]) -> list[Stanza]:
 
 
 def unwrap(stanzas: Sequence[Stanza], identities: Sequence[Identity]) -> bytes:
-    known = {_kind(name) for name in kem.schemes()}
-    candidates = [_parse(stanza) for stanza in stanzas if stanza.kind in known]
+    candidates = [_parse(stanza) for stanza in stanzas if stanza.kind in _known_kinds()]
 
     for identity in identities:
         fitting = [one for one in candidates if one.scheme == identity.recipient._kem.name]
@@ -85,6 +86,11 @@ def _kind(scheme: str) -> str:
     return _X_WING_KIND if scheme == X_WING else _OTHER_KIND + scheme
 
 
+@functools.cache
+def _known_kinds() -> dict[str, kem.KEM]:
+    return {_kind(name): kem.get(name) for name in kem.schemes()}
+
+
 def _format(wrapped: _Wrapped) -> Stanza:
     if wrapped.scheme == X_WING:
         return Stanza(_X_WING_KIND, [encode_base64(wrapped.ciphertext)], wrapped.file_key)
@@ -93,7 +99,7 @@ def _format(wrapped: _Wrapped) -> Stanza:
 
 def _parse(stanza: Stanza) -> _Wrapped:
     scheme = scheme_of(stanza)
-    size = kem.get(scheme).ciphertext_bytes
+    size = _known_kinds()[stanza.kind].ciphertext_bytes
     if scheme == X_WING and len(stanza.arguments) == 1:
         ciphertext, wrapped = decode_base64(stanza.arguments[0]), stanza.body
     elif scheme != X_WING and not stanza.arguments:
@@ -110,22 +116,27 @@ def _parse(stanza: Stanza) -> _Wrapped:
 def _wrapping_cipher(recipient: Recipient, ciphertext: bytes, secret: bytes) -> tuple[ChaCha20Poly1305, bytes]:
     """The AEAD and nonce that seal the file key."""
     if recipient._kem.name == X_WING:
-        return _hpke_schedule(secret, b"age-encryption.org/" + _X_WING_KIND.encode())
+        return _hpke_schedule(secret, _HPKE_INFO)
     return ChaCha20Poly1305(hkdf(secret, ciphertext + recipient._public_key, _kind(recipient._kem.name))), bytes(12)
 
 
 def _hpke_schedule(shared_secret: bytes, info: bytes) -> tuple[ChaCha20Poly1305, bytes]:
     """KeySchedule of RFC 9180, section 5.1, in base mode."""
+    secret, context = _extract(shared_secret, b"secret"), _hpke_context(info)
 
-    def extract(salt: bytes, label: bytes, data: bytes = b"") -> bytes:
-        return hmac_sha256(salt, _HPKE_LABEL + label + data)
+    def expand(label: bytes, size: int) -> bytes:  # the first block of HKDF-Expand
+        return hmac_sha256(secret, size.to_bytes(2) + _HPKE_LABEL + label + context + b"\1")[:size]
 
-    def expand(label: bytes, size: int) -> bytes:
-        return HKDFExpand(hashes.SHA256(), size, size.to_bytes(2) + _HPKE_LABEL + label + context).derive(secret)
-
-    context = b"\0" + extract(b"", b"psk_id_hash") + extract(b"", b"info_hash", info)
-    secret = extract(shared_secret, b"secret")
     return ChaCha20Poly1305(expand(b"key", 32)), expand(b"base_nonce", 12)
+
+
+@functools.cache
+def _hpke_context(info: bytes) -> bytes:
+    return b"\0" + _extract(b"", b"psk_id_hash") + _extract(b"", b"info_hash", info)
+
+
+def _extract(salt: bytes, label: bytes, data: bytes = b"") -> bytes:
+    return hmac_sha256(salt, _HPKE_LABEL + label + data)
 
 
 def _why_none_fits(stanzas: Sequence[Stanza], identities: Sequence[Identity]) -> str:

@@ -1,7 +1,6 @@
 """`into=`: decrypting into tensors that the caller already has."""
 
 import bisect
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -45,7 +44,7 @@ class Targets:
             tensors = [] if entry.name in plain else takers[entry.name]
             return len(tensors) == 1 and tensors[0].device == decryptor.device and is_dense(tensors[0])
 
-        for direct, run in itertools.groupby(found.in_order(), is_direct):
+        for direct, run in itertools.groupby(found.in_order, is_direct):
             if direct:
                 entries = list(run)
                 _read_directly(decryptor, entries, [takers[entry.name][0] for entry in entries], advance)
@@ -57,10 +56,10 @@ class Targets:
                     takers[entry.name].append(others[entry.name])
                 _read_and_copy(decryptor, entry, takers[entry.name], advance)
 
-        value = functools.cache(lambda kind, name: tree.value_of(kind, others[name]))
+        values = tree.Values(others)
         return tree.walk(
             found.metadata,
-            lambda kind, name, path: self._tensors[path] if kind == "tensor" else value(kind, name),
+            lambda kind, name, path: self._tensors[path] if kind == "tensor" else values.of(kind, name),
             found.entries,
         )
 
@@ -131,7 +130,7 @@ def _read_directly(decryptor: Decryptor, entries: list[Entry], tensors: list[Ten
         first = max(0, bisect.bisect_right(begins, begin) - 1)
         return tensors[first : bisect.bisect_right(begins, end)], begins[first]
 
-    with torch.no_grad(), decryptor.reading(covering, begins[0], entries[-1].end, advance):
+    with torch.no_grad(), decryptor.reading(covering, begins[0], entries[-1].end, advance, len(entries)):
         pass
 
 

@@ -1,9 +1,12 @@
 """The safetensors index: each tensor's name, dtype, shape and place."""
 
+import functools
 import json
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from json.encoder import encode_basestring_ascii as json_string
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -53,7 +56,8 @@ class TooLarge(ValueError):
         )
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """A tensor in bytes begin ... end-1 of the plaintext, as safetensors describes it."""
 
     name: str
@@ -80,39 +84,42 @@ class Entry(NamedTuple):
 
 class Index(NamedTuple):
     entries: dict[str, Entry]
+    in_order: list[Entry]  # of their bytes
     metadata: dict[str, str]
     data_begin: int
     data_end: int
 
-    def in_order(self) -> list[Entry]:
-        return sorted(self.entries.values(), key=attrgetter("begin", "end"))
 
-
-def _stored_shape(dtype: torch.dtype, shape: list[int]) -> list[int]:
-    return [*shape[:-1], 2 * shape[-1]] if dtype == torch.float4_e2m1fn_x2 else shape
+@functools.lru_cache(1024)  # a model has many tensors, but few shapes
+def _described(dtype: torch.dtype, shape: torch.Size) -> tuple[int, int, str]:
+    """A tensor's rank in the file, its size in bytes, and the start of its entry."""
+    size = dtype.itemsize * math.prod(shape)
+    # Sizes with the most factors of two go first, so every tensor is aligned for its dtype, and most to 16 bytes.
+    rank = -math.gcd(size, 16)
+    stored = [*shape[:-1], 2 * shape[-1]] if dtype == torch.float4_e2m1fn_x2 else shape
+    return rank, size, f'"dtype":"{DTYPE_NAMES[dtype]}","shape":[{",".join(map(str, stored))}]'
 
 
 def encode(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> tuple[bytes, list[Tensor]]:
     """The start of the plaintext, and the tensors in the order in which they follow it."""
+    rows = []
+    for number, (name, tensor) in enumerate(tensors.items()):
+        rank, size, fields = _described(tensor.dtype, tensor.shape)
+        rows.append((rank, tensor.get_device(), number, name, size, fields, tensor))
+    rows.sort()
 
-    def rank(name: str) -> tuple[int, int]:
-        # Sizes with the most factors of two go first, so every tensor is aligned for its dtype, and most to 16 bytes.
-        size = tensors[name].nbytes | 16
-        return -(size & -size), tensors[name].get_device()
+    # A GPU waits for this text, and json.dumps would take twice as long.
+    pairs = ",".join([f"{json_string(key)}:{json_string(value)}" for key, value in metadata.items()])
+    members, offset = [f'"{METADATA}":{{{pairs}}}'] if metadata else [], 0
+    for _, _, _, name, size, fields, _ in rows:
+        members.append(f'{json_string(name)}:{{{fields},"data_offsets":[{offset},{offset + size}]}}')
+        offset += size
 
-    index: dict[str, Any] = {METADATA: metadata} if metadata else {}
-    order, offset = sorted(tensors, key=rank), 0
-    for name in order:
-        tensor = tensors[name]
-        shape, end = _stored_shape(tensor.dtype, list(tensor.shape)), offset + tensor.nbytes
-        index[name] = {"dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "data_offsets": (offset, end)}
-        offset = end
-
-    text = json.dumps(index, separators=(",", ":"), check_circular=False).encode()
+    text = f"{{{','.join(members)}}}".encode()
     text += b" " * (-(LENGTH_BYTES + len(text)) % 16)
     if len(text) > MAX_INDEX_BYTES:
         raise TooLarge
-    return len(text).to_bytes(LENGTH_BYTES, "little") + text, [tensors[name] for name in order]
+    return len(text).to_bytes(LENGTH_BYTES, "little") + text, [row[-1] for row in rows]
 
 
 def not_safetensors(reason: str) -> CorruptFileError:
@@ -154,23 +161,24 @@ def decode(text: bytes) -> Index:
 
     position = data_begin = LENGTH_BYTES + len(text)
     entries = {name: _entry(name, fields, data_begin) for name, fields in index.items()}
-    for entry in sorted(entries.values(), key=attrgetter("begin", "end")):
+    in_order = sorted(entries.values(), key=attrgetter("begin", "end"))
+    for entry in in_order:
         if entry.begin != position:
             raise not_safetensors("its tensors overlap, or have gaps between them")
         position = entry.end
-    return Index(entries, metadata, data_begin, position)
+    return Index(entries, in_order, metadata, data_begin, position)
 
 
 def _entry(name: str, fields: Any, data_begin: int) -> Entry:
     try:
         dtype, shape, (begin, end) = fields["dtype"], fields["shape"], fields["data_offsets"]
-        valid = type(shape) is list and len(shape) <= MAX_DIMENSIONS
-        valid = valid and set(map(type, (begin, end, *shape))) == {int} and min(begin, end, *shape) >= 0
-        # Even an empty tensor has strides, which must not overflow.
-        valid = valid and math.prod(filter(None, shape)) < 2**59
-        valid = valid and math.prod(shape) * _BITS[dtype] == 8 * (end - begin)
+        if type(begin) is type(end) is int and begin >= 0 and type(shape) is list and len(shape) <= MAX_DIMENSIONS:
+            reach = 1  # even an empty tensor has strides, which must not overflow
+            for size in shape:
+                if type(size) is not int or size < 0 or (reach := reach * (size or 1)) >= 2**59:
+                    raise ValueError
+            if (0 if 0 in shape else reach) * _BITS[dtype] == 8 * (end - begin):
+                return Entry(name, dtype, shape, data_begin + begin, data_begin + end)
     except (LookupError, TypeError, ValueError):
-        valid = False
-    if not valid:
-        raise not_safetensors(f"{quoted(name[:100])} has an unknown dtype, or a shape that does not fit its bytes")
-    return Entry(name, dtype, shape, data_begin + begin, data_begin + end)
+        pass
+    raise not_safetensors(f"{quoted(name[:100])} has an unknown dtype, or a shape that does not fit its bytes")

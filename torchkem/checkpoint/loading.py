@@ -1,7 +1,6 @@
 """`load` and `unseal`."""
 
 import bisect
-import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -46,7 +45,9 @@ def load(
     """
     keys, target = one_or_several(identities, Identity), resolve(device)
     with storage.open_source(storage.locate(file, storage_options)) as source:
-        return _read(source, keys, target, into, progress)
+        if into is not None:
+            return _fill(source, keys, into, progress)
+        return read_state(Decryptor(source, keys, target), progress)
 
 
 @outside_graphs
@@ -62,14 +63,20 @@ def unseal(blob: Tensor, identities: Identity | Iterable[Identity], *, into: obj
     if blob.dtype != torch.uint8 or blob.dim() != 1:
         error = TypeError if blob.dtype != torch.uint8 else ValueError
         raise error(f"unseal takes a uint8 tensor of one dimension, got {blob.dtype} {list(blob.shape)}.")
-    return _read(TensorSource([blob]), one_or_several(identities, Identity), resolve(blob.device), into)
+    keys = one_or_several(identities, Identity)
+    ops.require_device("decrypting", blob.device)
+    if into is not None:
+        return _fill(TensorSource([blob]), keys, into)
+    # A blob is as long as it says, so its last chunk can wait for its turn.
+    decryptor = Decryptor(TensorSource([blob]), keys, blob.device, reads_all=True)
+    try:
+        return read_state(decryptor)
+    except Exception:
+        decryptor.check_end()  # a cut explains any other error
+        raise
 
 
-def _read(
-    source: storage.Source, keys: list[Identity], device: torch.device, into: object, progress: bool = False
-) -> Any:
-    if into is None:
-        return read_state(Decryptor(source, keys, device), progress)
+def _fill(source: storage.Source, keys: list[Identity], into: object, progress: bool = False) -> Any:
     targets = Targets(into)
     decryptor = Decryptor(source, keys, resolve(targets.gpu or source.device))
     found = read_index(decryptor)
@@ -89,7 +96,8 @@ def resolve(device: Device) -> torch.device:
 def read_index(decryptor: Decryptor) -> Index:
     start = decryptor.window(0, 1)  # most indices fit it. It may also hold a tensor's bytes, which must stay on a GPU
     end = index.LENGTH_BYTES + index.decode_length(to_bytes(start[: index.LENGTH_BYTES + 1]))
-    text = to_bytes(start[index.LENGTH_BYTES : end] if end <= len(start) else decryptor.read(index.LENGTH_BYTES, end))
+    fits = end <= start.numel()
+    text = to_bytes(start[index.LENGTH_BYTES : end] if fits else decryptor.read(index.LENGTH_BYTES, end))
     if end > _SLOW_INDEX_BYTES and decryptor.size is not None and index.ends_past(text, decryptor.size - end):
         raise _wrong_length()
     found = index.decode(text)
@@ -112,12 +120,12 @@ def read_state(decryptor: Decryptor, progress: bool = False) -> Any:
     tensors = _Tensors(found, decryptor)
     with (
         progress_bar(progress, "decrypting", found.data_end - found.data_begin) as advance,
-        decryptor.reading(tensors.covering, found.data_begin, found.data_end, advance),
+        decryptor.reading(tensors.covering, found.data_begin, found.data_end, advance, len(found.entries)),
     ):
         _expect_end(decryptor, found)
-        made = tensors.by_name()
-        value = functools.cache(lambda kind, name: tree.value_of(kind, made[name]))  # a file may name one many times
-        state = tree.walk(found.metadata, lambda kind, name, _: value(kind, name), found.entries)
+        state = tree.walk(found.metadata, tree.Values(tensors.by_name()).of, found.entries)
+        found.entries.clear()  # freeing them takes time too, which the GPU's work hides
+        found.in_order.clear()
     return state
 
 
@@ -126,7 +134,7 @@ class _Tensors:
 
     def __init__(self, found: Index, decryptor: Decryptor) -> None:
         self._index, self._decryptor = found, decryptor
-        self._entries = found.in_order()
+        self._entries = found.in_order
         self._begins = [entry.begin for entry in self._entries]
         self._made: list[Tensor] = []
 

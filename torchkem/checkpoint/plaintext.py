@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -20,17 +20,18 @@ class Pieces:
     """The first bytes of a file, which are on the host, and then these tensors' bytes end to end."""
 
     def __init__(self, start: bytes, tensors: Sequence[Tensor], device: torch.device | None = None) -> None:
-        self._tensors = [to_tensor(start), *(tensor for tensor in tensors if tensor.numel())]
-        self._offsets = [0, *itertools.accumulate(tensor.nbytes for tensor in self._tensors)]
-        self._ready_on = [tensor.device if is_dense(tensor) else None for tensor in self._tensors]
+        sizes = [tensor.nbytes for tensor in tensors]
+        self._tensors = [to_tensor(start), *itertools.compress(tensors, sizes)]
+        self._offsets = [0, *itertools.accumulate(filter(None, sizes), initial=len(start))]
         self._buffers: dict[torch.device, Tensor] = {}
-        self.size = self._offsets[-1]
+        self.size, self.count = self._offsets[-1], len(tensors)
         self.device = device or _device_of(tensors)
         ops.require_device("encrypting", self.device)
 
-    def is_ready_on(self, device: torch.device) -> bool:
-        """Whether no tensor needs a copy."""
-        return all(place == device for place in self._ready_on[1:])
+    def is_ready_on(self, device: torch.device, begin: int, end: int) -> bool:
+        """Whether no tensor with bytes in this range needs a copy."""
+        first, stop = self._meeting(begin, end)
+        return all(_is_ready(tensor, device) for tensor in self._tensors[max(1, first) : stop])
 
     def window(self, begin: int, end: int, device: torch.device | None = None) -> tuple[list[Tensor], int]:
         """Contiguous tensors on one device that cover bytes begin ... end-1, and the byte where the first starts.
@@ -38,16 +39,19 @@ class Pieces:
         They hold until the next call. The device is by default a GPU if any of the bytes are on one, so that those
         never reach the host unencrypted.
         """
-        first, stop = bisect.bisect_right(self._offsets, begin) - 1, bisect.bisect_left(self._offsets, end)
-        tensors = self._tensors[first:stop]
-        device = device or _device_of(tensors)
-        pieces, copied = list(tensors), [i for i in range(first, stop) if self._ready_on[i] != device]
+        first, stop = self._meeting(begin, end)
+        pieces = self._tensors[first:stop]
+        device = device or _device_of(pieces)
+        copied = [i for i, tensor in enumerate(pieces, first) if not _is_ready(tensor, device)]
         for i in copied:
             staging = self._staging(min(end, self._offsets[copied[-1] + 1]) - begin, device)
             low, high = max(begin, self._offsets[i]), min(end, self._offsets[i + 1])
             pieces[i - first] = staging[low - begin : high - begin]
             _copy_bytes(self._tensors[i], low - self._offsets[i], pieces[i - first])
-        return pieces, self._offsets[first] if self._ready_on[first] == device else begin
+        return pieces, begin if first in copied else self._offsets[first]
+
+    def _meeting(self, begin: int, end: int) -> tuple[int, int]:
+        return bisect.bisect_right(self._offsets, begin) - 1, bisect.bisect_left(self._offsets, end)
 
     def _staging(self, size: int, device: torch.device) -> Tensor:
         """Mirrors a window, as far as its last copied byte. A new buffer for each window would fragment the heap."""
@@ -70,7 +74,7 @@ class Plaintext(Pieces):
             except index.TooLarge:
                 if bytes_apart:
                     raise
-        super().__init__(start, ordered, _device_of(list(named.values())))
+        super().__init__(start, ordered, _device_of(named.values()))
 
 
 def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
@@ -84,7 +88,7 @@ def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
     return checked
 
 
-def _device_of(tensors: Sequence[Tensor]) -> torch.device:
+def _device_of(tensors: Iterable[Tensor]) -> torch.device:
     return next((tensor.device for tensor in tensors if tensor.is_cuda), CPU)
 
 
@@ -93,13 +97,19 @@ def is_dense(tensor: Tensor) -> bool:
     return type(tensor) is not Deferred and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
+def _is_ready(tensor: Tensor, device: torch.device) -> bool:
+    return tensor.device == device and is_dense(tensor)
+
+
 def _copy_bytes(tensor: Tensor, start: int, out: Tensor) -> None:
     """Fills `out` from byte `start` of the tensor. Tensors are aligned for their dtype, so no element is split."""
     if type(tensor) is Deferred:
         out.copy_(tensor.read(start, start + len(out)))
-        return
-    for part, its_bytes in parts_beside(tensor.detach(), start, out):
-        its_bytes.copy_(part)
+    elif tensor.dtype == torch.uint8 and tensor.ndim == 1:  # as the index is, for which a GPU waits
+        out.copy_(tensor[start : start + out.numel()])
+    else:
+        for part, its_bytes in parts_beside(tensor.detach(), start, out):
+            its_bytes.copy_(part)
 
 
 def parts_beside(tensor: Tensor, start: int, row: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -81,7 +81,7 @@ class safe_open:
 
     def get_tensors(self) -> dict[str, Any]:
         """Every tensor, by name. Tied ones are read once."""
-        stored = {entry.name: self.get_tensor(entry.name) for entry in self._index.in_order()}
+        stored = {entry.name: self.get_tensor(entry.name) for entry in self._index.in_order}
         return {name: stored[self._names[name]] for name in self.offset_keys()}
 
     def get_slice(self, name: str) -> "Slice":

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchkem import storage
-from torchkem.age.encrypt import Encryptor, ranges, sealed_size, window_bytes
+from torchkem.age.encrypt import Encryptor, growing_ranges, ranges, sealed_size, window_bytes
 from torchkem.age.host import to_tensor
 from torchkem.age.key_text import refuse_to_replace_keys
 from torchkem.age.keys import Recipient, one_or_several
@@ -147,10 +147,17 @@ def _sealed_blob(plaintext: Plaintext, encryptor: Encryptor) -> Tensor:
     device, position = plaintext.device, encryptor.preamble_size
     blob = destination([position + sealed_size(plaintext.size)], torch.uint8, device)
 
-    copied_window = _COPIED_WINDOW_BYTES if blob.is_cuda else window_bytes(device)
     with torch.no_grad():
-        for begin, end in ranges(0, plaintext.size, None if plaintext.is_ready_on(device) else copied_window):
-            sealed = blob[position : position + sealed_size(end - begin)]
-            position += len(encryptor.seal(*plaintext.window(begin, end, device), sealed, last=end == plaintext.size))
-    blob[: encryptor.preamble_size] = to_tensor(encryptor.preamble())
+        for begin, end in _blob_windows(plaintext):
+            start, position = position, position + sealed_size(end - begin)
+            encryptor.seal(*plaintext.window(begin, end, device), blob[start:position], last=end == plaintext.size)
+    blob[: encryptor.preamble_size].copy_(to_tensor(encryptor.preamble()))
     return blob
+
+
+def _blob_windows(plaintext: Plaintext) -> Iterator[tuple[int, int]]:
+    """Growing ones, which are cut up where tensors must be copied. A GPU starts before the later ones are looked at."""
+    most_copied = window_bytes(CPU) if plaintext.device == CPU else _COPIED_WINDOW_BYTES
+    for begin, end in growing_ranges(0, plaintext.size, plaintext.count):
+        is_whole = end - begin <= most_copied or plaintext.is_ready_on(plaintext.device, begin, end)
+        yield from ranges(begin, end, end - begin if is_whole else most_copied)

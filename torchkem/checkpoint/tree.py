@@ -38,9 +38,10 @@ class Names:
         self._taken = {METADATA: 1}  # with the last number that each was given
         self._room = MAX_INDEX_BYTES
 
-    def __call__(self, path: Path) -> str:
-        # A lone surrogate would make the index unreadable for safetensors.
-        name = base = ".".join(map(str, path)).encode(errors="replace").decode() if path else "tensor"
+    def new(self, path: Path) -> str:
+        name = base = ".".join([f"{step}" for step in path]) if path else "tensor"
+        if not name.isascii():  # a lone surrogate would make the index unreadable for safetensors
+            name = base = name.encode(errors="replace").decode()
         while name in self._taken:
             self._taken[base] += 1
             name = f"{base}#{self._taken[base]}"
@@ -59,12 +60,25 @@ def value_of(kind: str, tensor: Tensor) -> object:
     return array if kind == "ndarray" else array.tobytes()
 
 
+class Values:
+    """`value_of` by name. Each is made once, since a file may name one many times."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._tensors = tensors
+        self._made: dict[tuple[str, str], object] = {}
+
+    def of(self, kind: str, name: str, _: Path = ()) -> object:
+        if (kind, name) not in self._made:
+            self._made[kind, name] = value_of(kind, self._tensors[name])
+        return self._made[kind, name]
+
+
 def stored_names(metadata: Mapping[str, str], stored: Collection[str]) -> dict[str, str]:
     """Every tensor's name, with the name that it is stored under: for tied tensors, that of the first."""
     found, names, seen = {name: name for name in stored}, Names(), set()
 
     def leaf(kind: str, name: str, path: Path) -> None:
-        alias = names(path)
+        alias = names.new(path)
         found.setdefault(alias if name in seen else name, found[name])
         seen.add(name)
 

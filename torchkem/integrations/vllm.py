@@ -29,8 +29,12 @@ def _read_metadata(original: Any, /, path: Any) -> dict[str, Any]:
     with naming(file), file.reading() as source:
         found = read_index(Decryptor(source, Identity.from_env(), CPU))
     return {
-        name: {"dtype": dtype, "shape": shape, "data_offsets": [begin - found.data_begin, end - found.data_begin]}
-        for name, dtype, shape, begin, end in found.entries.values()
+        name: {
+            "dtype": entry.stored_dtype,
+            "shape": entry.stored_shape,
+            "data_offsets": [entry.begin - found.data_begin, entry.end - found.data_begin],
+        }
+        for name, entry in found.entries.items()
     }
 
 

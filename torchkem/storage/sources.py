@@ -60,10 +60,12 @@ class TensorSource(Source):
     """Rows of bytes, end to end."""
 
     def __init__(self, rows: Sequence[Tensor]) -> None:
-        self._rows, self._offsets = rows, [0, *itertools.accumulate(map(len, rows))]
+        self._rows, self._offsets = rows, [0, *itertools.accumulate(map(Tensor.numel, rows))]
         self.size, self.device = self._offsets[-1], rows[-1].device
 
     def read(self, offset: int, size: int, device: torch.device) -> Tensor:
+        if len(self._rows) == 1:
+            return self._rows[0][offset : offset + size].contiguous()
         first = min(bisect.bisect_right(self._offsets, offset), len(self._rows)) - 1
         stop = max(first + 1, bisect.bisect_left(self._offsets, offset + size))
         rows = zip(self._offsets[first:stop], self._rows[first:stop], strict=False)
