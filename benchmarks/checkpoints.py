@@ -23,6 +23,8 @@ from benchmarks.measure import REPEATS, Result, seconds
 
 STORAGE = "/dev/shm"
 MIB = 1 << 20
+SEAL_RATES = {1: 850, 32: 800, 256: 750}  # GB/s, by the number of tensors
+SMALL_SEAL_MS = 0.5
 
 
 def weights(count: int, size: int, device: str) -> dict[str, Tensor]:
@@ -85,14 +87,14 @@ def in_new_process(size: int) -> Result:
 def on_gpu(names: list[str]) -> Iterator[Result]:
     """Checkpoints of CUDA tensors. The peer runs here too, and does not encrypt."""
     identity = torchkem.Identity.generate()
-    for count in (1, 32, 256):
+    for count, target in SEAL_RATES.items():
         state, size = weights(count, 4096 * MIB // count, "cuda"), 4096 * MIB / 1e9
         blob = torchkem.seal(state, identity.recipient)
         for name, call in [
             ("seal", partial(torchkem.seal, state, identity.recipient)),
             ("unseal", partial(torchkem.unseal, blob, identity)),
         ]:
-            yield Result(f"{name} 4 GiB in {count} tensors", size / seconds(call, "cuda"), "GB/s", targets.SEAL_RATE)
+            yield Result(f"{name} 4 GiB in {count} tensors", size / seconds(call, "cuda"), "GB/s", target)
     yield from small_tensors("cuda")
 
 
@@ -145,6 +147,17 @@ def load_beside_cipher(state: dict[str, Tensor]) -> Result:
     )
 
 
+def small_state() -> Iterator[Result]:
+    state = weights(1, 1024, "cpu")
+    for scheme in ("x-wing", "ml-kem-768"):
+        identity = torchkem.Identity.generate(scheme)
+        for name, call in [
+            ("seal", partial(torchkem.seal, state, identity.recipient)),
+            ("unseal", partial(torchkem.unseal, torchkem.seal(state, identity.recipient), identity)),
+        ]:
+            yield Result(f"{name} 1 KiB, {scheme} (lower is better)", 1e3 * seconds(call, "cpu"), "ms", SMALL_SEAL_MS)
+
+
 def on_two_cores(names: list[str]) -> Iterator[Result]:
     """Checkpoints of CPU tensors, with two threads. The peers run here too."""
     threads = torch.get_num_threads()
@@ -153,6 +166,7 @@ def on_two_cores(names: list[str]) -> Iterator[Result]:
     yield load_beside_cipher(weights(32, 16 * MIB, "cpu"))
     yield from beside_age(weights(32, 16 * MIB, "cpu"))
     yield from small_tensors("cpu")
+    yield from small_state()
     torch.set_num_threads(threads)
     for size in (400_000_000, 4_000_000_000):
         yield in_new_process(size)
