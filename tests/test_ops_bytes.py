@@ -72,6 +72,17 @@ def test_sha256_reads_segments_at_any_alignment(device, unit, layout, count):
     assert byte_rows(ops.sha256(*parts)) == digests("sha256", byte_rows(torch.cat(parts, dim=1)))
 
 
+def test_hashes_of_each_number_of_rows_up_to_a_vector_and_one(device):
+    """On a CPU, the last one to four rows of a batch may take narrower lanes."""
+    for count in range(1, 18):
+        key, message = seeded("key", count, 32, device=device), seeded(count, count, 300, device=device)
+        check_sponge("shake_128", [message])
+        assert byte_rows(ops.sha256(message)) == digests("sha256", byte_rows(message))
+        assert byte_rows(ops.hmac_sha256(key, message)) == [
+            hmac.digest(*pair, "sha256") for pair in zip(byte_rows(key), byte_rows(message), strict=True)
+        ]
+
+
 def test_an_hmac_key_is_at_most_a_block(device):
     with pytest.raises(RuntimeError, match="a key's length"):
         ops.hmac_sha256(*seeded("long", 2, 1, 65, device=device))

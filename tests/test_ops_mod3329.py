@@ -63,6 +63,23 @@ def test_noise_sampler(device, eta, first, count):
     assert torch.equal(ops.sample_cbd(seed, eta, first, count), tensor(expected, torch.int8, device))
 
 
+@pytest.mark.parametrize("count", range(1, 9))
+def test_samplers_leave_any_number_of_lanes_idle(device, count):
+    seed = seeded("few", count, 32, device=device)  # with 9 streams to a row, `count` are left for the last 8 lanes
+    matrices = [ml_kem.matrix(one, 3, Q) for one in byte_rows(seed)]
+    noise = [ml_kem.noise(one, 3, range(9)) for one in byte_rows(seed)]
+    assert torch.equal(ops.sample_uniform(seed, 3, Q), tensor(matrices, torch.int16, device))
+    assert torch.equal(ops.sample_cbd(seed, 3, 0, 9), tensor(noise, torch.int8, device))
+
+
+@every_rank
+@pytest.mark.parametrize("bound", [1, Q, 4095])
+def test_one_field_at_the_bound_is_found_in_any_place(device, k, bound):
+    fields = bound - 1 + np.eye(256 * k + 1, 256 * k, dtype=np.int64)
+    below = ops.fields_below(rows([pack(one, 12) for one in fields], device), bound)
+    assert below.flatten().tolist() == [False] * 256 * k + [True]
+
+
 @every_rank
 def test_key_product_with_extreme_operands(device, k):
     cases = list(itertools.product(extremes("a", 0, 4095, k, k, 256), *2 * [extremes("noise", -128, 127, k, 256)]))

@@ -78,6 +78,12 @@ def seeded_products(secret, device):
     return lambda: [products(k) for k in (2, 3, 4)]
 
 
+def lone_hashes(secret, device):
+    """A CPU hashes one row without SIMD."""
+    key, message = secret(1, 32), secret(1, 208)
+    return lambda: [ops.shake128(message, size=200), ops.sha256(message), ops.hmac_sha256(key, message)]
+
+
 def chunks(secret, device):
     whole = 513 if device == "cuda" else 2  # a GPU has one kernel for up to 512 chunks, and one for more
     key, plain = secret(32).cpu(), secret(whole * 65536 + 1001).split([100, whole * 65536 + 901])
@@ -129,14 +135,13 @@ def of_products(engine="auto"):
 
 
 def of_ciphers():
-    return {"x25519": x25519, "sponges": sponges, "seeded products": seeded_products, "chunks": chunks} | {
-        f"hpke {kdf}": partial(hpke, kdf) for kdf in ("hkdf-sha256", "shake256")
-    }
+    cases = {case.__name__: case for case in (x25519, sponges, lone_hashes, seeded_products, chunks)}
+    return cases | {f"hpke {kdf}": partial(hpke, kdf) for kdf in ("hkdf-sha256", "shake256")}
 
 
 def planted_branch(secret, device):
     """The sampler of the public matrix on a secret seed, with a bound at which half the streams need a fifth block."""
-    return partial(ops.sample_uniform, secret(3, 32), 2, 2340)
+    return partial(ops.sample_uniform, secret(129 if device == "cuda" else 3, 32), 2, 2340)
 
 
 def planted_address(secret, device):

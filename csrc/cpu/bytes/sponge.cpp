@@ -8,6 +8,13 @@
 namespace torchkem::cpu::TORCHKEM_LEVEL {
 namespace {
 
+// What permutes one state soonest. Only AVX-512 can rotate lanes, and it has more units for half vectors.
+#ifdef __AVX512BW__
+using Few = uint64_t __attribute__((vector_size(32)));
+#else
+using Few = uint64_t;
+#endif
+
 // The block of a row's padded message that begins at byte `start`.
 const uint8_t* padded_block(const Sponge& job, int64_t row, int start, uint8_t* spare) {
   const uint8_t* block = window(job.message, row, start, job.rate, spare);
@@ -20,7 +27,13 @@ const uint8_t* padded_block(const Sponge& job, int64_t row, int start, uint8_t* 
 
 }  // namespace
 
-void Sponges::permute() { keccak::permute(state); }
+void Sponges::permute(int count) {
+  if (count * sizeof(uint64_t) > sizeof(Few)) return keccak::permute(state);
+  Few few[25];
+  for (int word = 0; word < 25; ++word) few[word] = load<Few>(&state[word]);
+  keccak::permute(few);
+  for (int word = 0; word < 25; ++word) store(&state[word], few[word]);
+}
 
 void Sponges::read(int words, uint8_t* const* out) const {
   int word = 0;
@@ -38,23 +51,25 @@ void run(const Sponge& job, Range rows) {
   constexpr int kCount = Sponges::kCount;
   Scratch<uint8_t> spare(kCount * job.rate);
   for (int64_t first = rows.begin; first < rows.end; first += kCount) {
-    auto row = [&](int i) { return least(first + i, rows.end - 1); };
+    int count = least<int64_t>(kCount, rows.end - first);
     Sponges sponges;
     for (int start = 0; start <= job.message.bytes; start += job.rate) {
       const uint8_t* blocks[kCount];
-      for (int i = 0; i < kCount; ++i) blocks[i] = padded_block(job, row(i), start, spare + i * job.rate);
+      for (int i = 0; i < kCount; ++i) {
+        blocks[i] = i < count ? padded_block(job, first + i, start, spare + i * job.rate) : blocks[0];
+      }
       for (int word = 0; word < job.rate / 8; ++word) {
         U64 lanes{};
         TORCHKEM_UNROLL
         for (int i = 0; i < kCount; ++i) lanes[i] = load<uint64_t>(blocks[i] + 8 * word);
         sponges.state[word] ^= lanes;
       }
-      sponges.permute();
+      sponges.permute(count);
     }
     for (int done = 0; done < job.out.width; done += job.rate) {
-      if (done > 0) sponges.permute();
+      if (done > 0) sponges.permute(count);
       uint8_t* out[kCount];
-      for (int i = 0; i < kCount; ++i) out[i] = job.out[row(i)] + done;
+      for (int i = 0; i < kCount; ++i) out[i] = i < count ? job.out[first + i] + done : spare;
       sponges.read(least(job.rate, job.out.width - done) / 8, out);
     }
   }

@@ -16,7 +16,8 @@ struct Sponges {
     for (int word = 0; word < 25; ++word) state[word] = U64{};
   }
 
-  void permute();
+  // Permutes at least the first `count` states. A few take less time than all.
+  void permute(int count = kCount);
 
   // Copies the first `words` words of each state to out[i], which need not be aligned.
   void read(int words, uint8_t* const* out) const;

@@ -6,30 +6,11 @@
 namespace torchkem::cpu::TORCHKEM_LEVEL {
 namespace {
 
-// 16 bytes from each of rows 0, 8, 16 and 24, as far as the vector holds them, and the reverse.
-TORCHKEM_INLINE U16 gather(const uint8_t* const* rows, int at) {
-#ifdef __AVX2__
-  auto two = [&](int i) { return _mm256_set_m128i(load<__m128i>(rows[i + 8] + at), load<__m128i>(rows[i] + at)); };
-#endif
-#if defined(__AVX512BW__)
-  return (U16)_mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(two(0)), two(16), 1);
-#elif defined(__AVX2__)
-  return (U16)two(0);
-#else
-  return load<U16>(rows[0] + at);
-#endif
-}
-
-TORCHKEM_INLINE void scatter(uint8_t* const* rows, int at, U16 x) {
-  U64 pairs = (U64)x;
-  TORCHKEM_UNROLL
-  for (int i = 0; i < kGang / 8; ++i) store(rows[8 * i] + at, Pair{pairs[2 * i], pairs[2 * i + 1]});
-}
-
+// Column j of vector i belongs to row 8j + i.
 TORCHKEM_INLINE void read_eight(const uint8_t* const* from, int at, U16* words) {
   U16 x[8];
   TORCHKEM_UNROLL
-  for (int i = 0; i < 8; ++i) x[i] = gather(from + i, at);
+  for (int i = 0; i < 8; ++i) x[i] = from_columns([&](int j) { return load<Pair>(from[8 * j + i] + at); });
   transpose(x);
   TORCHKEM_UNROLL
   for (int i = 0; i < 8; ++i) words[i] = x[i];
@@ -41,7 +22,7 @@ TORCHKEM_INLINE void write_eight(uint8_t* const* to, int at, const U16* words) {
   for (int i = 0; i < 8; ++i) x[i] = words[i];
   transpose(x);
   TORCHKEM_UNROLL
-  for (int i = 0; i < 8; ++i) scatter(to + i, at, x[i]);
+  for (int row = 0; row < kGang; ++row) store(to[row] + at, column(x[row % 8], row / 8));
 }
 
 // Fetches three cache lines ahead, since the processor does not foresee so many short streams. A line lasts four steps

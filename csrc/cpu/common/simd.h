@@ -82,6 +82,16 @@ TORCHKEM_INLINE U16 high_signed(U16 a, U16 b) { return high_product<int16_t, int
 TORCHKEM_INLINE U16 high_unsigned(U16 a, U16 b) { return high_product<uint16_t, uint32_t>(a, b); }
 #endif
 
+// In each lane, the dot product of two signed halves.
+TORCHKEM_INLINE U32 dot_pairs(U16 a, U16 b) {
+#ifdef TORCHKEM_X86
+  return (U32)TORCHKEM_X86(madd_epi16, a, b);
+#else
+  U32 low = (U32)(a * b), high = (U32)high_signed(a, b);
+  return (low & 0xffff) + (low >> 16) + (high << 16) + (high & 0xffff0000);
+#endif
+}
+
 // Working memory, too large for the stack. It starts as zeros and is wiped when it goes.
 template <class T>
 class Scratch {

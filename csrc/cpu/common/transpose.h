@@ -1,4 +1,4 @@
-// Shuffles within each 16 bytes, of vectors of any width. Compilers make one instruction of a zip.
+// Shuffles of vectors of any width, which consist of 16-byte columns.
 #pragma once
 
 #include <utility>
@@ -7,16 +7,46 @@
 
 namespace torchkem::cpu::TORCHKEM_LEVEL {
 
-// The interleaving of the low (0) or high (1) halves of each 16 bytes.
-template <int Half, class Vector, int... Lane>
-TORCHKEM_INLINE Vector zip(Vector a, Vector b, std::integer_sequence<int, Lane...>) {
-  constexpr int kRun = 16 / sizeof a[0];
-  return Vector{(Lane % 2 ? b : a)[Lane / kRun * kRun + (Half * kRun + Lane % kRun) / 2]...};
+constexpr int kColumns = kVectorBytes / 16;
+
+TORCHKEM_INLINE Pair column(U16 x, int j) { return Pair{((U64)x)[2 * j], ((U64)x)[2 * j + 1]}; }
+
+// The vector whose column j is give(j).
+template <class Give>
+TORCHKEM_INLINE U16 from_columns(Give give) {
+#ifdef __AVX2__
+  auto two = [&](int j) { return _mm256_set_m128i((__m128i)give(j + 1), (__m128i)give(j)); };
+#endif
+#if defined(__AVX512BW__)
+  return (U16)_mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(two(0)), two(2), 1);
+#elif defined(__AVX2__)
+  return (U16)two(0);
+#else
+  return (U16)give(0);
+#endif
 }
 
-template <int Half, class Vector>
+template <class From, class Vector, int... Lane>
+TORCHKEM_INLINE Vector shuffle(Vector a, Vector b, std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, From{}(Lane)...);
+#else
+  constexpr Vector kSources = {From{}(Lane)...};
+  return __builtin_shuffle(a, b, kSources);
+#endif
+}
+
+// The vector whose lane i is lane from(i) of a || b. `from` is evaluated at compile time.
+template <class Vector, class From>
+TORCHKEM_INLINE Vector shuffle(Vector a, Vector b, From) {
+  return shuffle<From>(a, b, std::make_integer_sequence<int, kLanes<Vector>>());
+}
+
+// The interleaving of the low (0) or high (1) halves of each run of `Bytes`. For 16, it is one instruction.
+template <int Half, int Bytes = 16, class Vector>
 TORCHKEM_INLINE Vector zip(Vector a, Vector b) {
-  return zip<Half>(a, b, std::make_integer_sequence<int, kLanes<Vector>>());
+  constexpr int kRun = Bytes / sizeof a[0];
+  return shuffle(a, b, [](int i) { return i % 2 * kLanes<Vector> + i / kRun * kRun + (Half * kRun + i % kRun) / 2; });
 }
 
 // Transposes the 8x8 words in each 16-byte column of the vectors: three perfect shuffles.

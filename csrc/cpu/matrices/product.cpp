@@ -16,16 +16,6 @@ using matrix::Product;
 constexpr int kBlockLines = 32, kTerms = 256;
 constexpr int kTileSmall = 2, kTileWide = 4;  // the dot products that are in registers at once
 
-// In each lane, the dot product of two signed halves.
-TORCHKEM_INLINE U32 dot_pairs(U16 a, U16 b) {
-#ifdef TORCHKEM_X86
-  return (U32)TORCHKEM_X86(madd_epi16, a, b);
-#else
-  U32 low = (U32)(a * b), high = (U32)high_signed(a, b);
-  return (low & 0xffff) + (low >> 16) + (high << 16) + (high & 0xffff0000);
-#endif
-}
-
 // The sum of each vector's lanes.
 TORCHKEM_INLINE Quad totals(const U32 (&x)[kTileWide]) {
   auto fold = [](U32 a, U32 b) { return zip<0>(a, b) + zip<1>(a, b); };

@@ -4,7 +4,7 @@
 // Secrets  All but a and t_hat. Branches and addresses depend only on n.
 #include "core/ntt/mod12289.h"
 #include "core/ntt/jobs.h"
-#include "cpu/ntt/transform.h"
+#include "cpu/ntt/gang_transform.h"
 
 namespace torchkem::cpu::TORCHKEM_LEVEL {
 namespace {

@@ -18,15 +18,15 @@ void start_shake(Sponges& sponges, int i, int rate, const uint8_t* seed, StreamT
   sponges.state[rate / 8 - 1][i] = keccak::kLastPadBit;
 }
 
-// Counts through streams, `per_row` to a row, and then stays on the last.
+// Counts through streams, `per_row` to a row.
 struct Cursor {
   int64_t row, end;
   int per_row, index = 0;
-  bool done = false;
+
+  bool done() const { return row == end; }
 
   void advance() {
-    done = index + 1 == per_row && row + 1 == end;
-    if (!done && ++index == per_row) index = 0, ++row;
+    if (++index == per_row) index = 0, ++row;
   }
 };
 
@@ -88,29 +88,30 @@ void sample_uniform_vartime(const SampleUniform& job, Range rows) {
   uint8_t* block_of[kCount];
   for (int i = 0; i < kCount; ++i) block_of[i] = blocks[i];
 
-  for (Cursor stream{rows.begin, rows.end, job.k * job.k * Streams::kPerPoly}; !stream.done;) {
+  for (Cursor stream{rows.begin, rows.end, job.k * job.k * Streams::kPerPoly}; !stream.done();) {
     Sponges sponges;
     int16_t* out[kCount];
-    for (int i = 0; i < kCount; ++i, stream.advance()) {
+    int live = 0;
+    for (; live < kCount && !stream.done(); ++live, stream.advance()) {
       int poly = stream.index / Streams::kPerPoly, line = job.by_k(poly);
       StreamTail tail = Streams::uniform_tail(poly - line * job.k, line, stream.index % Streams::kPerPoly);
-      start_shake(sponges, i, kRate, job.rho[stream.row], tail);
-      out[i] = job.out[stream.row] + stream.index * kLength;
+      start_shake(sponges, live, kRate, job.rho[stream.row], tail);
+      out[live] = job.out[stream.row] + stream.index * kLength;
     }
     int16_t kept[kCount][kLength + 16];
     int filled[kCount] = {};
     for (int fewest = 0; fewest < kLength;) {
-      sponges.permute();
+      sponges.permute(live);
       sponges.read(kRate / 8, block_of);
       fewest = kLength;
-      for (int i = 0; i < kCount; ++i) {
+      for (int i = 0; i < live; ++i) {
         int count = filled[i];
         for (int at = 0; at < kRate && count < kLength; at += 2 * kBits)
           count += keep_vartime<kBits>(blocks[i] + at, job.bound, kept[i] + count);
         fewest = least(fewest, filled[i] = count);
       }
     }
-    for (int i = 0; i < kCount; ++i) {
+    for (int i = 0; i < live; ++i) {
       TORCHKEM_UNROLL  // GCC makes memcpy a slow string instruction
           for (int at = 0; at < kLength; at += kLanes<U16>) store(out[i] + at, load<U16>(kept[i] + at));
     }
@@ -135,21 +136,22 @@ void sample_cbd(const SampleCbd& job, Range rows) {
   using Streams = ShakeStreams<N>;
   constexpr int kRate = keccak::kShake256Rate, kLength = Streams::kLength, kRoom = 2 * kRate;
   Scratch<uint8_t> bytes(kCount * kRoom);
-  for (Cursor stream{rows.begin, rows.end, job.count * Streams::kPerPoly}; !stream.done;) {
+  for (Cursor stream{rows.begin, rows.end, job.count * Streams::kPerPoly}; !stream.done();) {
     Sponges sponges;
     int8_t* out[kCount];
-    for (int i = 0; i < kCount; ++i, stream.advance()) {
+    int live = 0;
+    for (; live < kCount && !stream.done(); ++live, stream.advance()) {
       int nonce = job.first + stream.index / Streams::kPerPoly, block = stream.index % Streams::kPerPoly;
-      start_shake(sponges, i, kRate, job.seed[stream.row], Streams::noise_tail(nonce, block));
-      out[i] = job.out[stream.row] + stream.index * kLength;
+      start_shake(sponges, live, kRate, job.seed[stream.row], Streams::noise_tail(nonce, block));
+      out[live] = job.out[stream.row] + stream.index * kLength;
     }
     for (int done = 0; done < kLength * Eta / 4; done += kRate) {
       uint8_t* to[kCount];
       for (int i = 0; i < kCount; ++i) to[i] = bytes + i * kRoom + done;
-      sponges.permute();
+      sponges.permute(live);
       sponges.read(kRate / 8, to);
     }
-    for (int i = 0; i < kCount; ++i) decode_cbd<Eta, kLength>(bytes + i * kRoom, out[i]);
+    for (int i = 0; i < live; ++i) decode_cbd<Eta, kLength>(bytes + i * kRoom, out[i]);
   }
 }
 
