@@ -13,9 +13,10 @@ Tensor x25519(const Tensor& scalar, const Tensor& point) {
   Call call({scalar, point});
   Bytes scalars = call.input(scalar, 32);
   if (width_of(point) == sizeof(Comb)) {
-    return call.run(X25519Comb{.scalar = scalars, .combs = call.aligned(point, sizeof(Comb)), .out = call.output(32)});
+    return call.run(X25519Comb{.scalar = scalars, .combs = call.aligned(point, sizeof(Comb)), .out = call.output(32)},
+                    30);
   }
-  return call.run(X25519{.scalar = scalars, .point = call.input(point, 32), .out = call.output(32)});
+  return call.run(X25519{.scalar = scalars, .point = call.input(point, 32), .out = call.output(32)}, 50);
 }
 
 Tensor x25519_prepare(const Tensor& point) {
@@ -33,7 +34,7 @@ Comb comb_of_base_point() {
 Tensor x25519_base(const Tensor& scalar) {
   static const Comb base = comb_of_base_point();
   Call call({scalar});
-  return call.run(X25519Comb{.scalar = call.input(scalar, 32), .out = call.output(32), .base = base});
+  return call.run(X25519Comb{.scalar = call.input(scalar, 32), .out = call.output(32), .base = base}, 30);
 }
 
 Tensor aes256_ctr(const Tensor& key, int64_t size) {

@@ -117,6 +117,7 @@ Tensor multiply_by_cublas(Call& call, const matrix::Product& job, const Tensor& 
 Tensor matrix_product(const Tensor& wide, const Tensor& small, const std::optional<Tensor>& addend, int64_t wide_lines,
                       int64_t small_lines, int64_t first, int64_t scale, int64_t q, int64_t engine) {
   Call call({wide, small});
+  cannot_replay();  // `group` may be the number of rows
   int depth = within(pitch_in(wide, wide_lines), 0, kMaxDepth, "the depth"), small_pitch = pitch_in(small, small_lines);
   STD_TORCH_CHECK(within(first, 0, small_pitch - depth, "first") % kLineStep == 0, "torchkem: first is not aligned");
   int64_t width = small_lines * pitch_of(wide_lines);

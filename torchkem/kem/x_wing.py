@@ -41,7 +41,7 @@ class XWing(Scheme):
         return self.ml_kem.scratch_bytes + 4608  # a secret key keeps its matrix
 
     def keygen(self, sk: Tensor) -> tuple[Tensor, Tensor]:
-        pk_M, _, pk_X, _ = self._expand(sk)
+        pk_M, _, _, pk_X = self._expand(sk)
         return ops.concat([pk_M, pk_X]), ops.concat([sk])
 
     def encaps(self, key: Prepared, eseed: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,29 +52,29 @@ class XWing(Scheme):
         return ops.concat([ct_M, ct_X]), combine(ss_M, ss_X, ct_X, pk_X)
 
     def decaps(self, key: Prepared, ct: Tensor) -> Tensor:
-        *key_M, pk_X, expanded = key
-        ct_M, ct_X, sk_X = ct[:, :-32], ct[:, -32:], expanded[:, 64:]
+        *key_M, sk_X, pk_X = key
+        ct_M, ct_X = ct[:, :-32], ct[:, -32:]
         return combine(self.ml_kem.decaps(key_M, ct_M), ops.x25519(sk_X, ct_X), ct_X, pk_X)
 
     def prepare_public_key(self, pk: Tensor) -> Prepared:
         return *self.ml_kem.prepare_public_key(pk[:, :-32]), pk[:, -32:]
 
     def prepare_secret_key(self, sk: Tensor) -> Prepared:
-        _, key_M, pk_X, expanded = self._expand(sk, for_use=True)
-        return *key_M, pk_X, expanded
+        _, key_M, sk_X, pk_X = self._expand(sk, for_use=True)
+        return *key_M, sk_X, pk_X
 
     def prepare_for_reuse(self, key: Prepared) -> Prepared:
-        *rest, last = self.ml_kem.prepare_for_reuse(key)
-        is_public = last.shape[1] == 32  # only that ends in a point
-        return *rest, ops.x25519_prepare(last) if is_public and len(last) <= MOST_TABLES else last
+        *rest, pk_X = self.ml_kem.prepare_for_reuse(key)
+        is_public = len(rest) == 3  # decaps only hashes the point
+        return *rest, ops.x25519_prepare(pk_X) if is_public and len(pk_X) <= MOST_TABLES else pk_X
 
     def is_valid_public_key(self, pk: Tensor) -> Tensor:
         return self.ml_kem.is_valid_public_key(pk[:, :-32])
 
     def _expand(self, sk: Tensor, for_use: bool = False) -> tuple[Tensor, Prepared, Tensor, Tensor]:
-        """expandDecapsulationKey: pk_M, sk_M, pk_X, and the 96 bytes that end in sk_X."""
-        expanded = ops.shake256(sk, size=96)
-        return *self.ml_kem.expand_seed(expanded[:, :64], for_use), ops.x25519_base(expanded[:, 64:]), expanded
+        """expandDecapsulationKey: pk_M, sk_M, sk_X and pk_X."""
+        seed_M, sk_X = ops.shake256(sk, size=96).split([64, 32], dim=-1)
+        return *self.ml_kem.expand_seed(seed_M, for_use), sk_X, ops.x25519_base(sk_X)
 
 
 SCHEMES = (XWing(name="x-wing"),)
