@@ -14,7 +14,7 @@ import torchkem
 
 
 class Pipeline:
-    def __init__(self, rows: int = 8192) -> None:
+    def __init__(self, rows: int = 16_384) -> None:
         self.rows, self.streams = rows, [torch.cuda.Stream() for _ in range(4)]
 
     def run(self, call: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:

@@ -56,12 +56,17 @@ def test_info_prints_the_build_and_the_devices():
 
 def test_the_demo_prints_device_engine_and_rate(device):
     output = python("examples/batched_key_exchange.py", "--device", device, "--batch", 64)
-    engines = ("ntt", "tensor_core") if device == "cuda" else ("auto", "auto")
+    engine = "tensor_core" if device == "cuda" else "auto"
     assert re.findall(r"(?m)^(\S+) on (\w+).*, engine (\w+)", output) == [
-        ("ml-kem-768", device, engines[0]),
-        ("ntru-hps-2048-509", device, engines[1]),
+        ("ml-kem-768", device, engine),
+        ("ntru-hps-2048-509", device, engine),
     ]
     assert output.count("per second") == 6
+
+
+@pytest.mark.cuda
+def test_the_host_pipeline_covers_a_last_short_piece():
+    assert "40,000 of 40,000 secrets agree" in python("examples/host_pipeline.py", "--batch", 40_000)
 
 
 def test_training_resumes_from_an_encrypted_checkpoint_with_the_same_loss(device):

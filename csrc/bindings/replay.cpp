@@ -158,7 +158,7 @@ std::vector<Tensor> play(const Tape& tape, const std::vector<Tensor>& inputs, in
   for (const Step& step : tape.steps) {
     for (int event : step.waits) streams.wait(step.stream, event);
     if (!step.run) break;
-    uint64_t job[replay::kMaxJobWords];
+    alignas(16) uint64_t job[replay::kMaxJobWords];
     std::ranges::copy(step.job, job);
     for (auto [word, buffer] : step.pointers) job[word] += starts[buffer];
     step.run(job, step.rows.at(lead), streams[step.stream]);

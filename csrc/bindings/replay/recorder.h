@@ -34,7 +34,7 @@ class Recorder {
 
   template <class Job>
   void add_job(const Job& job, Runner run, int64_t rows, int length, const std::vector<Operand>& operands) {
-    static_assert(std::is_trivially_copyable_v<Job> && alignof(Job) <= 8 && sizeof job <= 8 * kMaxJobWords);
+    static_assert(std::is_trivially_copyable_v<Job> && alignof(Job) <= 16 && sizeof job <= 8 * kMaxJobWords);
     Step step{.run = run, .job = std::vector<uint64_t>((sizeof job + 7) / 8), .rows = count(rows), .length = length};
     std::memcpy(step.job.data(), &job, sizeof job);
     add_step(std::move(step), operands);
