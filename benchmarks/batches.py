@@ -50,11 +50,11 @@ def pipelined(names: list[str]) -> Iterator[Result]:
         ("encaps", KEM.encaps, [public_key], [ciphertext, secret]),
         ("decaps", lambda *piece: [KEM.decaps(*piece)], [secret_key, ciphertext], [secret]),
     ]:
-        rate = millions_per_second(partial(pipeline.run, call, inputs, outputs), rows)
-        bound = millions_per_second(copies_alone(inputs, outputs), rows)
-        yield Result(
-            name, rate, "M/s", targets.PCIE_SHARE * bound, f"copies alone {bound:.3g} ({rate / bound:.2f})"
-        )
+        # Other machines may share the bus, so the bound is taken on both sides.
+        runs = (copies := copies_alone(inputs, outputs)), partial(pipeline.run, call, inputs, outputs), copies
+        before, rate, after = (millions_per_second(run, rows) for run in runs)
+        bound = max(before, after)
+        yield Result(name, rate, "M/s", targets.PCIE_SHARE * bound, f"copies alone {bound:.3g} ({rate / bound:.2f})")
 
 
 def copies_alone(inputs: list[Tensor], outputs: list[Tensor]) -> Callable[[], None]:

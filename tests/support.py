@@ -25,7 +25,7 @@ FRODO = [name for name in torchkem.schemes() if "fro" in name]
 HEAVY = FRODO
 REPRESENTATIVE = [name for name in torchkem.schemes() if name not in HEAVY] + ["frodokem-640-aes", "tensorfro"]
 
-SPONGE_BATCHES = 513, 8193  # the fewest rows that a GPU hashes with two threads for each, and with one
+SPONGE_BATCHES = 1025, 8193  # the fewest rows that a GPU hashes with two threads for each, and with one
 PAST_FEW_POINTS = 6145  # rows; a GPU's X25519 gives fewer ten threads each
 
 

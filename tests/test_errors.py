@@ -22,7 +22,11 @@ def zeros(*shape):
 MISTAKES = [
     (lambda: torchkem.get("kyber768"), ValueError, "no scheme 'kyber768'; choose from ml-kem-512, ml-kem-768"),
     (lambda: torchkem.get(768), TypeError, "must be a str"),
-    (lambda: torchkem.get("ml-kem-768", engine="cublas"), ValueError, "no engine 'cublas'; choose from auto, ntt"),
+    (
+        lambda: torchkem.get("ml-kem-768", engine="cublas"),
+        ValueError,
+        "no engine 'cublas'; choose from auto, tensor_core, ntt",
+    ),
     (lambda: torchkem.get("ml-kem-768", engine="ntt").keygen(), ValueError, "The CPU has only engine 'auto'"),
     (lambda: torchkem.get("ml-kem-768", engine="ntt").encaps(PK), ValueError, "The CPU has only engine 'auto'"),
     (lambda: torchkem.get("ml-kem-768", engine="ntt").decaps(SK, CT), ValueError, "The CPU has only engine 'auto'"),

@@ -39,7 +39,7 @@ def test_uniform_sampler_reads_as_many_blocks_as_it_needs(device, k, bound):
     rho = seeded("rho", 17, 32, device=device)
     expected = [ml_kem.matrix(one, k, bound) for one in byte_rows(rho)]
     expected = tensor(expected, torch.int16, device)
-    for copies in (1, 9):  # a GPU gives each of a few entries a warp
+    for copies in (1, 17):  # a GPU gives each of a few entries a warp
         assert torch.equal(ops.sample_uniform(rho.repeat(copies, 1), k, bound), expected.repeat(copies, 1))
 
 

@@ -159,7 +159,7 @@ def test_a_captured_encaps_expands_its_keys_before_it_draws(simulated_gpu):
     ciphertext, secret = KEM.encaps(public_key.expand(2, 3, -1), check_keys=False)
     simulated_gpu.capturing = False
 
-    assert simulated_gpu.launches[:3] == ["sample_uniform", "sponge", "entropy"]
+    assert simulated_gpu.launches[:4] == ["sample_uniform", "sponge", "concat", "entropy"]
     assert torch.equal(KEM.decaps(secret_key, ciphertext), secret)
     assert all_distinct(secret)
 

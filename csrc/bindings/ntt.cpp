@@ -81,16 +81,17 @@ Tensor run_product(NttCall& call, const Tensor& a, Job job, bool tensor_core) {
 }
 
 std::tuple<Tensor, Tensor> ntt_key_product(const Tensor& a, const Tensor& s, const Tensor& e, int64_t n,
-                                           bool tensor_core) {
-  NttCall call({a, s, e}, n);
+                                           bool tensor_core, const std::optional<Tensor>& tail) {
+  NttCall call({a, s, e, tail.value_or(s)}, n);
+  STD_TORCH_CHECK(call.fips || !tail, "torchkem: only n = 256 takes a tail");
   int k = call.rank(width_of(s) / n);
-  run_product(call, a,
-              NttKeyProduct{.s = call.aligned<int8_t>(s, k * n),
-                            .e = call.aligned<int8_t>(e, k * n),
-                            .t_hat = call.output(k * call.poly_bytes),
-                            .s_hat = call.output(k * call.poly_bytes),
-                            .k = k},
-              tensor_core);
+  NttKeyProduct job{.s = call.aligned<int8_t>(s, k * n),
+                    .e = call.aligned<int8_t>(e, k * n),
+                    .tail = tail ? call.input(*tail, 32) : Bytes{},
+                    .t_hat = call.output(k * call.poly_bytes + (tail ? 32 : 0)),
+                    .s_hat = call.output(k * call.poly_bytes),
+                    .k = k};
+  run_product(call, a, job, tensor_core);
   return {call.result(0), call.result(1)};
 }
 

@@ -141,7 +141,7 @@ def of_ciphers():
 
 def planted_branch(secret, device):
     """The sampler of the public matrix on a secret seed, with a bound at which half the streams need a fifth block."""
-    return partial(ops.sample_uniform, secret(129 if device == "cuda" else 3, 32), 2, 2340)
+    return partial(ops.sample_uniform, secret(257 if device == "cuda" else 3, 32), 2, 2340)
 
 
 def planted_address(secret, device):

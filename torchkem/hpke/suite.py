@@ -92,7 +92,7 @@ class Suite:
         )
         scheme = key._scheme if is_module else self.kem._scheme
         names = self.kem.name, self.kdf, self.aead, scheme.name, scheme.engine
-        return replay.run((verb, names, type(key), info, aad is None, lengths is None), inputs, None, call)
+        return replay.run((verb, names, type(key).__name__, info, aad is None, lengths is None), inputs, None, call)
 
     def _seal(
         self,

@@ -61,9 +61,8 @@ class MlKem(Scheme):
         rho = ops.declassify(rho, "it goes into ek")
         A_hat = self._matrix(rho, for_use)
         s, e = ops.sample_cbd(sigma, self.eta1, first=0, count=2 * self.k).chunk(2, dim=-1)
-        t_hat, s_hat = ops.ntt_key_product(A_hat, s, e, N, self._tensor_core)
-        ek = ops.concat([t_hat, rho])
-        return ek, (A_hat, t_hat, s_hat, H(ek), z)
+        ek, s_hat = ops.ntt_key_product(A_hat, s, e, N, self._tensor_core, tail=rho)
+        return ek, (A_hat, ek[:, :-32], s_hat, H(ek), z)
 
     def encaps(self, key: Prepared, m: Tensor) -> tuple[Tensor, Tensor]:
         """ML-KEM.Encaps_internal (Algorithm 17)."""

@@ -39,10 +39,13 @@ def fields_below(fields: Tensor, bound: int) -> Tensor:
 
 
 @native
-def ntt_key_product(a: Tensor, s: Tensor, e: Tensor, n: int = 256, tensor_core: bool = False) -> tuple[Tensor, Tensor]:
-    """The encodings of a * NTT(s) + NTT(e) and of NTT(s)."""
+def ntt_key_product(
+    a: Tensor, s: Tensor, e: Tensor, n: int = 256, tensor_core: bool = False, tail: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The encodings of a * NTT(s) + NTT(e), followed for n = 256 by any 32 bytes of `tail`, and of NTT(s)."""
     size = s.shape[1] // 8 * (12 if n == 256 else 14)
-    return result([a, s, e], size), result([a, s, e], size)
+    operands = [a, s, e] if tail is None else [a, s, e, tail]
+    return result(operands, size if tail is None else size + 32), result(operands, size)
 
 
 @native

@@ -13,7 +13,7 @@
 #include "bindings/replay/tape.h"
 #include "core/common/inline.h"
 #include "cpu/common/run.h"
-#include "cuda/replay/streams.h"
+#include "cuda/common/streams.h"
 
 namespace torchkem::bindings {
 

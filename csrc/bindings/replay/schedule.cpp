@@ -3,11 +3,10 @@
 // Time is counted in launches. One takes the host about as long as an event, or a wait for one, takes on the GPU.
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <numeric>
 
 #include "bindings/replay/tape.h"
-#include "cuda/replay/streams.h"
+#include "cuda/common/streams.h"
 
 namespace torchkem::bindings::replay {
 namespace {
@@ -73,7 +72,7 @@ void schedule(Tape& tape, int64_t lead) {
   std::ranges::stable_sort(order, [&](int a, int b) { return chains[a] > chains[b]; });
 
   Plan best = plan_on(1, steps, order, lengths);
-  for (int streams = 2; streams <= (getenv("XSTREAMS") ? atoi(getenv("XSTREAMS")) : kStreams); ++streams) {
+  for (int streams = 2; streams <= kStreams; ++streams) {
     if (Plan plan = plan_on(streams, steps, order, lengths); plan.time < best.time) best = plan;
   }
 

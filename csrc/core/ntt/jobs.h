@@ -33,12 +33,17 @@ struct FieldsBelow {
   int bound;
 };
 
-// s_hat = ByteEncode_12(NTT(s)) and t_hat = ByteEncode_12(a * NTT(s) + NTT(e)). a lies in [0, 4096).
+// s_hat = ByteEncode_12(NTT(s)) and t_hat = ByteEncode_12(a * NTT(s) + NTT(e)) || tail. a lies in [0, 4096).
 struct NttKeyProduct {
   Polys a;
   Rows<const int8_t> s, e;
+  Bytes tail;  // 32 bytes, or none
   Rows<uint8_t> t_hat, s_hat;
   int k;
+
+  TORCHKEM_INLINE void copy_tail(int64_t row, int first, int step) const {
+    for (int i = first; i < tail.width; i += step) t_hat[row][t_hat.width - tail.width + i] = tail[row][i];
+  }
 };
 
 // out = ByteEncode(Compress(u)) || ByteEncode(Compress(v)), where u = NTT^-1(a^T * NTT(y)) + e[:k] and
@@ -67,7 +72,7 @@ struct OnTensorCores : Job {
 };
 
 // One of the jobs above, with k = 1, in one of the rings of mod12289.h instead. Fields have 14 bits and may be
-// unreduced, and a is any uint16.
+// unreduced, a is any uint16, and there is no tail.
 //   SampleUniform      out = Uniform(rho), unreduced
 //   SampleCbd          out[i] = Noise(seed, first + i), for eta = 8
 //   NttKeyProduct      s_hat = pack14(Fwd(s)) and t_hat = pack14(a * Fwd(s) + Fwd(e))

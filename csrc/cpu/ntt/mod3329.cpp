@@ -76,6 +76,7 @@ void product(const NttKeyProduct& job, int64_t row, Work<K>& work) {
     for (int i = 0; i < kPolyVectors; ++i) work.x_hat[i] = F::scale<1>(work.x_hat[i] + work.term[i]);
     byte_encode<12>(work.x_hat, job.t_hat[row] + line * poly_bytes(12));
   }
+  job.copy_tail(row, 0, 1);
 }
 
 template <int K>

@@ -87,14 +87,15 @@ __global__ void __launch_bounds__(kBlock) sponge(const __grid_constant__ Sponge 
 template <bool WholeWords>
 __device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, int start) {
   if (8 * lane() >= job.rate) return 0;
-  uint64_t word = 0;
   int first = start + 8 * lane(), left = job.message.bytes - first;
+  uint64_t word = left >= 0 && left < 8 ? static_cast<uint64_t>(job.suffix) << 8 * left : 0;
+  if (8 * lane() + 8 == job.rate && left < 8) word |= keccak::kLastPadBit;
   for (int i = 0; i < job.message.count; ++i) {
     const Bytes& part = job.message.parts[i];
     if (first > -8 && first < part.width) {
       const uint8_t* bytes = part[row];
       if constexpr (WholeWords) {
-        word |= load<uint64_t>(bytes + first);
+        word = load<uint64_t>(bytes + first);
       } else {
         TORCHKEM_UNROLL
         for (int j = 0; j < 8; ++j)
@@ -103,9 +104,7 @@ __device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, 
     }
     first -= part.width;
   }
-  if (left >= 0 && left < 8) word |= static_cast<uint64_t>(job.suffix) << 8 * left;
-  bool ends_message = 8 * lane() + 8 == job.rate && left < 8;
-  return ends_message ? word | keccak::kLastPadBit : word;
+  return word;
 }
 
 // Layout   A warp per row, for a batch so small that only the time of one sponge counts.
@@ -115,10 +114,12 @@ __global__ void __launch_bounds__(kBlock) sponge_by_warp(const __grid_constant__
   int64_t row = warp_index();
   if (row >= rows) return;
   WarpKeccak state;
-  for (int start = 0, squeezed = 0; squeezed < job.out.width; start += job.rate) {
-    if (start <= job.message.bytes) state.word ^= padded_word<WholeWords>(job, row, start);
+  state.word = padded_word<WholeWords>(job, row, 0);
+  for (int next = job.rate, squeezed = 0; squeezed < job.out.width; next += job.rate) {
+    uint64_t word = next <= job.message.bytes ? padded_word<WholeWords>(job, row, next) : 0;  // it arrives meanwhile
     state.permute();
-    if (start + job.rate <= job.message.bytes) continue;
+    state.word ^= word;
+    if (next <= job.message.bytes) continue;
     if (8 * lane() < min(job.rate, job.out.width - squeezed)) store(job.out[row] + squeezed, lane(), state.word);
     squeezed += job.rate;
   }
@@ -134,9 +135,7 @@ auto kernel_at(int rate) {
 template <class Word>
 void run_on(const Sponge& job, int64_t rows, Stream stream) {
   auto kernel = made_of_units(job.message, 8) ? kernel_at<true, Word>(job.rate) : kernel_at<false, Word>(job.rate);
-  if (getenv("XCARVE"))
-    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, atoi(getenv("XCARVE")));
-  launch(kernel, rows * (8 / sizeof(Word)), getenv("XBLOCK") ? atoi(getenv("XBLOCK")) : kBlock, stream, job, rows);
+  launch(kernel, rows * (8 / sizeof(Word)), kBlock, stream, job, rows);
 }
 
 }  // namespace
@@ -144,10 +143,7 @@ void run_on(const Sponge& job, int64_t rows, Stream stream) {
 template <>
 void run(const Sponge& job, int64_t rows, Stream stream) {
   auto by_warp = made_of_units(job.message, 8) ? sponge_by_warp<true> : sponge_by_warp<false>;
-  if (getenv("XCARVE"))
-    cudaFuncSetAttribute(by_warp, cudaFuncAttributePreferredSharedMemoryCarveout, atoi(getenv("XCARVE")));
-  if (rows <= (getenv("XWARP") ? atoi(getenv("XWARP")) : WarpKeccak::kMostAtOnce))
-    return launch_warp_per_row(by_warp, job, rows, stream);
+  if (rows <= WarpKeccak::kMostAtOnce) return launch_beside_others(by_warp, job, rows, stream);
   (rows <= kMostRowsByPair ? run_on<HalfWord> : run_on<uint64_t>)(job, rows, stream);
 }
 

@@ -11,8 +11,7 @@ namespace torchkem::cuda {
 
 class WarpKeccak {
  public:
-  static constexpr int kMostAtOnce =
-      512;  // beyond it, warps wait for each other's shuffles, and crowd out other kernels
+  static constexpr int kMostAtOnce = 1024;  // beyond it, warps wait for each other's shuffles
 
   uint64_t word = 0;
 
@@ -46,5 +45,13 @@ class WarpKeccak {
  private:
   int rho_ = 0;
 };
+
+// A warp per sponge spreads a small batch over every multiprocessor. Unless they keep their shared memory, which by
+// default would go to the cache, no kernel that needs some can start until this one ends.
+template <class Job>
+void launch_beside_others(void (*kernel)(Job, int64_t), const Job& job, int64_t sponges, Stream stream) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared));
+  launch_warp_per_row(kernel, job, sponges, stream);
+}
 
 }  // namespace torchkem::cuda

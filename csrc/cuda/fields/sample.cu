@@ -115,7 +115,7 @@ template <>
 void run(const SampleFields& job, int64_t rows, Stream stream) {
   int per_block = ceil_div(job.rate, job.bits);
   Octets octets{per_block, Divider::by(per_block), Divider::by(job.bits)};
-  bool few = rows <= 4 * WarpKeccak::kMostAtOnce;  // the other way here is a whole thread
+  bool few = rows <= 2 * WarpKeccak::kMostAtOnce;  // the other way here is a whole thread
   launch(few ? sample_fields_by_warp : kernel_for(job), few ? rows * kWarp : rows, kBlock, stream, job, octets, rows);
 }
 

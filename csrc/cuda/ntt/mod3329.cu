@@ -77,6 +77,7 @@ __global__ void __launch_bounds__(kBlock) ntt_key_product(NttKeyProduct job, int
     for (int c = 0; c < 16; ++c) t[c] = F::residue(t[c] + e[c]);
     team.encode<12>(t, job.t_hat[row] + i * poly_bytes(12));
   }
+  job.copy_tail(row, team.t, Team::kThreads);
 }
 
 // ByteEncode_D(Compress_D(NTT^-1(x) + noise + Decompress_1(message))), given this thread's 16 message bits.

@@ -112,7 +112,7 @@ template <int K, int N>
 void run_uniform(const SampleUniform& job, int64_t rows, Stream stream) {
   int64_t streams = rows * K * K * ShakeStreams<N>::kPerPoly;
   if (streams <= WarpKeccak::kMostAtOnce)
-    return launch_warp_per_row(sample_uniform_by_warp_vartime<K, N>, job, streams, stream);
+    return launch_beside_others(sample_uniform_by_warp_vartime<K, N>, job, streams, stream);
   launch(sample_uniform_vartime<K, N>, streams, kUniformBlock, stream, job, streams);
 }
 

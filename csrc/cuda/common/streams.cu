@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cuda/common/launch.cuh"
-#include "cuda/replay/streams.h"
+#include "cuda/common/streams.h"
 
 namespace torchkem::cuda {
 namespace {
