@@ -23,8 +23,6 @@ from benchmarks.measure import REPEATS, Result, seconds
 
 STORAGE = "/dev/shm"
 MIB = 1 << 20
-SEAL_RATES = {1: 850, 32: 800, 256: 750}  # GB/s, by the number of tensors
-SMALL_SEAL_MS = 0.5
 
 
 def weights(count: int, size: int, device: str) -> dict[str, Tensor]:
@@ -87,7 +85,7 @@ def in_new_process(size: int) -> Result:
 def on_gpu(names: list[str]) -> Iterator[Result]:
     """Checkpoints of CUDA tensors. The peer runs here too, and does not encrypt."""
     identity = torchkem.Identity.generate()
-    for count, target in SEAL_RATES.items():
+    for count, target in targets.SEAL_RATES.items():
         state, size = weights(count, 4096 * MIB // count, "cuda"), 4096 * MIB / 1e9
         blob = torchkem.seal(state, identity.recipient)
         for name, call in [
@@ -155,7 +153,9 @@ def small_state() -> Iterator[Result]:
             ("seal", partial(torchkem.seal, state, identity.recipient)),
             ("unseal", partial(torchkem.unseal, torchkem.seal(state, identity.recipient), identity)),
         ]:
-            yield Result(f"{name} 1 KiB, {scheme} (lower is better)", 1e3 * seconds(call, "cpu"), "ms", SMALL_SEAL_MS)
+            yield Result(
+                f"{name} 1 KiB, {scheme} (lower is better)", 1e3 * seconds(call, "cpu"), "ms", targets.SMALL_SEAL_MS
+            )
 
 
 def on_two_cores(names: list[str]) -> Iterator[Result]:

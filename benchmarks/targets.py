@@ -99,7 +99,8 @@ HPKE_OPEN_TARGETS = {"ml-kem-768": 30, "x-wing": 10}
 HPKE_CPU_GAIN = 2
 
 # Checkpoints.
-SEAL_RATE = 800  # GB/s
+SEAL_RATES = {1: 850, 32: 800, 256: 750}  # GB/s, by the number of tensors
+SMALL_SEAL_MS = 0.5
 AGE_GAIN = 2  # over safetensors and the age command
 SMALL_TENSOR_COST = 3  # times unencrypted safetensors' time
 DISTRIBUTED_SHARE = 0.5  # of the rate of torch's unencrypted FileSystemWriter and FileSystemReader

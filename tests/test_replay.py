@@ -202,6 +202,9 @@ UNSEEN = {
     "a part as the result": lambda x: ops.sha3_512(x)[:, :32],
     "a strided operand": lambda x: ops.sha3_256(x[:, ::2]),
     "the input as the result": lambda x: x,
+    "a seed used twice": lambda x: ops.rows_equal(
+        *(ops.expand_seed(seed, 0, len(x), 1) for seed in [ops.entropy(x)] * 2)
+    ),
 }
 
 

@@ -8,7 +8,10 @@ namespace {
 
 Tensor entropy(const Tensor& anchor) {
   Call call(anchor, 1);
-  return call.run(DrawSeed{call.output(kSeedBytes)});
+  DrawSeed job{call.output(kSeedBytes)};
+  call.run_now(&job, runner<DrawSeed>(anchor));
+  if (replay::Recorder::active) replay::Recorder::active->add_seed(job.out.data);
+  return call.result(0);
 }
 
 Tensor expand_seed(const Tensor& seed, int64_t first_row, int64_t rows, int64_t blocks) {
@@ -16,10 +19,13 @@ Tensor expand_seed(const Tensor& seed, int64_t first_row, int64_t rows, int64_t 
   STD_TORCH_CHECK(width_of(seed) == kSeedBytes && seed.size(0) == 1, "torchkem: expected one 32-byte seed");
   STD_TORCH_CHECK(first_row >= 0 && first_row <= INT64_MAX - 2 * kMaxRows, "torchkem: first_row is out of range");
   within(blocks, 1, INT32_MAX / kMaxRows, "blocks");
-  return call.run(ExpandSeed{.seed = call.aligned(seed, kSeedBytes),
-                             .out = call.output(blocks * chacha::kBlockBytes),
-                             .first_row = first_row,
-                             .blocks = Divider::by(blocks)});
+  ExpandSeed job{
+      .out = call.output(blocks * chacha::kBlockBytes), .first_row = first_row, .blocks = Divider::by(blocks)};
+  bool draws_again = replay::Recorder::active && replay::Recorder::active->take_seed(seed.const_data_ptr());
+  if (draws_again) replay::Recorder::active->add_job(job, runner<ExpandSeed>(seed), rows, 1, call.operands());
+  job.seed = call.aligned(seed, kSeedBytes);
+  draws_again ? call.run_now(&job, runner<ExpandSeed>(seed)) : call.launch(job);
+  return call.result(0);
 }
 
 void define(Library& library) {

@@ -101,6 +101,8 @@ class Call {
     return result(0);
   }
 
+  const std::vector<replay::Operand>& operands() const { return operands_; }
+
   // Without recording it.
   void run_now(const void* job, replay::Runner run) const;
 

@@ -60,7 +60,7 @@ void Recorder::add_result(const void* data, int64_t bytes, int32_t dtype, std::v
   int index = buffer_at(data);
   if (spoilt_) return;
   Buffer& buffer = tape_.buffers[index];
-  spoilt_ |= buffer.kind != Buffer::scratch || buffer.bytes.at(lead_) != bytes;
+  spoilt_ |= buffer.kind != Buffer::scratch || buffer.bytes.at(lead_) != bytes || places_[index].writer < 0;
   if (lead_ > 1) spoilt_ |= !buffer.bytes.grows || sizes.empty() || sizes[0] % lead_ != 0;
   if (!sizes.empty()) sizes[0] /= lead_;
   buffer.kind = Buffer::result;
@@ -89,13 +89,13 @@ void Recorder::add_step(Step step, const std::vector<Operand>& operands) {
     // Its first row is in the same place for any lead, and the others follow as far as the buffer grows.
     spoilt_ |= address(operand.data) + operand.bytes > place.start + buffer.bytes.each;
     spoilt_ |= count(operand.count).grows && !buffer.bytes.grows && !operand.repeats;
-    // Only its own writers come before a step, so none may write what another has read, or read what is cleared.
-    spoilt_ |= buffer.kind == Buffer::secret || (operand.written && buffer.kind == Buffer::input);
-    step.needs.insert(step.needs.end(), place.writers.begin(), place.writers.end());
-    if (operand.written) place.writers.push_back(tape_.steps.size());
+    // A step writes new memory, and reads an input or what another step wrote, unless that has been cleared.
+    spoilt_ |= buffer.kind == Buffer::secret;
+    spoilt_ |= operand.written != (buffer.kind != Buffer::input && place.writer < 0);
+    if (place.writer >= 0) step.needs.push_back(place.writer);
+    if (operand.written) place.writer = tape_.steps.size();
     step.is_check |= buffer.kind == Buffer::alarm;
   }
-  std::erase(step.needs, tape_.steps.size());
   if (!spoilt_) tape_.steps.push_back(std::move(step));
 }
 

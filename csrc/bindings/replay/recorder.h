@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 #include "bindings/replay/tape.h"
 
@@ -30,6 +31,11 @@ class Recorder {
   void add_input(const void* data, int64_t row_bytes, bool grows);
   void add_buffer(const void* data, int64_t rows, int64_t row_bytes, Buffer::Kind kind = Buffer::scratch);
   void add_secret(const void* data);
+
+  // No step writes a seed that the call drew. One may take it over and draw its own, and any other use spoils the tape.
+  void add_seed(const void* data) { seed_ = buffer_at(data); }
+  bool take_seed(const void* data) { return seed_ >= 0 && std::exchange(seed_, -1) == buffer_at(data); }
+
   void add_result(const void* data, int64_t bytes, int32_t dtype, std::vector<int64_t> sizes);
 
   template <class Job>
@@ -48,7 +54,7 @@ class Recorder {
  private:
   struct Place {
     uintptr_t start, end;
-    std::vector<int> writers;
+    int writer = -1;
   };
 
   Count count(int64_t rows);
@@ -57,6 +63,7 @@ class Recorder {
 
   int64_t lead_;
   bool spoilt_ = false;
+  int seed_ = -1;
   Tape tape_;
   std::vector<Place> places_;  // of the buffers, in this call
 };

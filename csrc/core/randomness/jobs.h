@@ -7,12 +7,13 @@ namespace torchkem {
 
 constexpr int kSeedBytes = 32;
 
-// out = one row of fresh bytes from the operating system, each time that it runs: in a replay, or in a CUDA graph, too.
+// out = one row of fresh bytes from the operating system, each time that it runs, in a CUDA graph too.
 struct DrawSeed {
   Rows<uint8_t> out;
 };
 
 // out = ChaCha20 under the key `seed` (aligned), from block 0, with the nonce 0^32 || (first_row + row).
+// With no `seed`, it draws its own from the operating system each time that it runs, which saves a replay a launch.
 struct ExpandSeed {
   Bytes seed;
   Rows<uint8_t> out;  // whole 64-byte blocks

@@ -11,6 +11,11 @@ constexpr int kMostRowsByPair = 8192;  // beyond it, warps share the integer uni
 // XORs in bytes begin ... end-1 of a block that starts at `block`. All three are multiples of 8.
 template <int Rate, class Word>
 __device__ __forceinline__ void absorb_words(Word (&state)[25], const uint8_t* block, int begin, int end) {
+  if (end - begin == Rate) {  // the comparisons would take 2% of a long message's time
+    TORCHKEM_UNROLL
+    for (int i = 0; i < Rate / 8; ++i) state[i] ^= load<uint64_t>(block, i);
+    return;
+  }
   TORCHKEM_UNROLL
   for (int i = 0; i < Rate / 8; ++i) state[i] ^= 8 * i >= begin && 8 * i < end ? load<uint64_t>(block, i) : 0;
 }

@@ -74,6 +74,19 @@ __device__ __forceinline__ uint4 cbd16(const uint32_t* words) {
   return {pick(low), pick(low >> 16), pick(high), pick(high >> 16)};
 }
 
+// With the first and last rounds outside the loop, the compiler drops the work on zeros and on words that are not read.
+__device__ __forceinline__ void permute_with_bare_ends(uint64_t (&state)[25]) {
+  const uint64_t* constants = keccak::kDeviceConstants.of;
+  uint64_t other[25];
+  keccak::round(state, other, constants[0]);
+#pragma unroll 1
+  for (int i = 1; i < keccak::kRounds - 1; i += 2) {
+    keccak::round(other, state, constants[i]);
+    keccak::round(state, other, constants[i + 1]);
+  }
+  keccak::round(other, state, constants[keccak::kRounds - 1]);
+}
+
 // Bounds   out lies in [-Eta, Eta].
 // Secrets  The seed and the output. Branches and addresses depend only on the thread's position.
 template <int Eta, int N>
@@ -89,7 +102,7 @@ __global__ void __launch_bounds__(kBlock) sample_cbd(SampleCbd job, int64_t stre
 
 #pragma unroll 1
   for (int done = 0; done < kWords; done += kRateWords) {
-    keccak::permute(state);
+    kWords <= kRateWords ? permute_with_bare_ends(state) : keccak::permute(state);
     TORCHKEM_UNROLL
     for (int i = 0; i < kRateWords; ++i) {
       if (done + i < kWords) squeezed[threadIdx.x][done + i] = state[i];

@@ -163,7 +163,7 @@ __device__ __forceinline__ void product(const NttDecryptProduct& job, int64_t ro
 // A lane for each cache line.
 template <class... T>
 __device__ __forceinline__ void prefetch_row(int64_t row, const Rows<T>&... operands) {
-  (prefetch_l2(operands[row] + min(128 * lane(), operands.width - 1)), ...);
+  ((128 * lane() < operands.width ? prefetch_l2(operands[row] + 128 * lane()) : void()), ...);
 }
 
 __device__ __forceinline__ void prefetch(const NttKeyProduct& job, int64_t row) { prefetch_row(row, job.s, job.e); }
@@ -172,17 +172,12 @@ __device__ __forceinline__ void prefetch(const NttEncryptProduct& job, int64_t r
   prefetch_row(row, job.y, job.e, job.t_hat, job.m);
 }
 
-__device__ __forceinline__ void prefetch(const NttDecryptProduct& job, int64_t row) { prefetch_row(row, job.c); }
-
-constexpr int kRowsAhead = 4096;  // a little more than a card holds at once
-
 template <int K, class Job>
 __global__ void __launch_bounds__(kBlock, K == 4 ? 4 : 5) product_tensor_core(Job job, int64_t rows) {
   __shared__ Encoder encoders[kWarps];
   int warp = uniform_warp_in_block();
   int64_t row = int64_t{blockIdx.x} * kWarps + warp;
   if (row >= rows) return;
-  if (row + kRowsAhead < rows) prefetch(job, row + kRowsAhead);
   Matrix a{};
   if constexpr (requires { job.a; }) a = {job.a[row], kN};
   product<K>(job, row, a, encoders[warp]);
