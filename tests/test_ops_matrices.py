@@ -29,6 +29,8 @@ def stored(matrices, transposed=False):
         (True, 328, 250, 70),
         (True, 328, 290, 37),
         (True, 64, 0, 64),
+        (True, 328, 71, 257),
+        (True, 2048, 1920, 128),
         (False, 1, 0, 1),
         (False, 63, 2, 61),
         (False, 84, 0, 64),

@@ -15,7 +15,7 @@ from torchkem.slicing import in_blocks
 
 # Each strip costs a pass over the sums of every row that uses the key, so a strip has this many lines for each.
 _STRIP_LINES = 128
-_CUDA_STRIP_BYTES = 512 << 20
+_CUDA_STRIP_BYTES = 132 * 8 << 20  # about 1 GiB, in even shares for an H100's multiprocessors
 _CPU_STRIP_BYTES_PER_THREAD = 2 << 20  # few enough to stay in cache, and enough to hide Python's time
 
 

@@ -30,13 +30,13 @@ struct Table {
   }
 };
 
-// look_up(x) returns Table::of[x], from wherever the device keeps it.
+// look_up(column, i) returns Table::of[byte i of the column], from wherever the device keeps it.
 template <class LookUp>
 class Cipher {
  public:
   uint32_t round_keys[kRounds + 1][4];
 
-  TORCHKEM_INLINE Cipher(const uint32_t (&key)[4], LookUp look_up) : look_up_(look_up) {
+  TORCHKEM_INLINE Cipher(const uint32_t (&key)[4], LookUp look_up) : entry_(look_up) {
     TORCHKEM_UNROLL
     for (int c = 0; c < 4; ++c) round_keys[0][c] = key[c];
     uint32_t constant = 1;
@@ -48,34 +48,33 @@ class Cipher {
     }
   }
 
+  // Or only its rounds First ... Last, where round 0 adds the key.
+  template <int First = 0, int Last = kRounds>
   TORCHKEM_INLINE void encrypt(uint32_t (&block)[4]) const {
     TORCHKEM_UNROLL
-    for (int c = 0; c < 4; ++c) block[c] ^= round_keys[0][c];
-    TORCHKEM_UNROLL
-    for (int round = 1; round <= kRounds; ++round) {
+    for (int round = First; round <= Last; ++round) {
       const uint32_t was[4] = {block[0], block[1], block[2], block[3]};
       TORCHKEM_UNROLL
       for (int c = 0; c < 4; ++c) {
         uint32_t w = was[c], x = was[(c + 1) % 4], y = was[(c + 2) % 4], z = was[(c + 3) % 4];
-        block[c] = (round < kRounds ? mix(w, x, y, z) : substitute(w, x, y, z)) ^ round_keys[round][c];
+        block[c] = (round == 0 ? w : round < kRounds ? mix(w, x, y, z) : substitute(w, x, y, z)) ^ round_keys[round][c];
       }
     }
   }
 
  private:
   static TORCHKEM_INLINE uint32_t rotate(uint32_t x, int by) { return x << by | x >> (32 - by); }
-  TORCHKEM_INLINE uint32_t entry(uint32_t column, int byte) const { return look_up_(column >> 8 * byte & 0xff); }
 
   // Both take byte 0 of w, byte 1 of x, byte 2 of y and byte 3 of z, which is ShiftRows.
   TORCHKEM_INLINE uint32_t mix(uint32_t w, uint32_t x, uint32_t y, uint32_t z) const {
-    return entry(w, 0) ^ rotate(entry(x, 1), 8) ^ rotate(entry(y, 2), 16) ^ rotate(entry(z, 3), 24);
+    return entry_(w, 0) ^ rotate(entry_(x, 1), 8) ^ rotate(entry_(y, 2), 16) ^ rotate(entry_(z, 3), 24);
   }
 
   TORCHKEM_INLINE uint32_t substitute(uint32_t w, uint32_t x, uint32_t y, uint32_t z) const {
-    return (entry(w, 0) >> 8 & 0xff) | (entry(x, 1) & 0xff00) | (entry(y, 2) & 0xff0000) | entry(z, 3) >> 8 << 24;
+    return (entry_(w, 0) >> 8 & 0xff) | (entry_(x, 1) & 0xff00) | (entry_(y, 2) & 0xff0000) | entry_(z, 3) >> 8 << 24;
   }
 
-  LookUp look_up_;
+  LookUp entry_;
 };
 
 }  // namespace torchkem::aes_vartime

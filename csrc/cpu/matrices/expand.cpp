@@ -145,7 +145,7 @@ class AesNi {
 void fill_by_aes(const uint8_t* seed, const Strip strip) {
   uint32_t key[4];
   std::memcpy(key, seed, sizeof key);
-  aes_vartime::Cipher cipher(key, [](uint32_t x) { return kAesTable.of[x]; });
+  aes_vartime::Cipher cipher(key, [](uint32_t column, int i) { return kAesTable.of[column >> 8 * i & 0xff]; });
 #ifdef __AVX2__
   // FrodoKEM has no shorter strips. They go a block at a time so that tests reach both widths on one processor.
   if (strip.count >= 64 && aes_ni::available_for_pairs()) return AesNi<TwoBlocks>(cipher.round_keys).fill(strip);

@@ -1,11 +1,11 @@
-// FrodoKEM's matrix A, from SHAKE128 or AES.
+// FrodoKEM's matrix A, from SHAKE128. That from AES is in expand_aes.cuh.
 //
 // Layout   A thread per row of A. In a transposed strip the warp's threads write neighbouring entries.
 // Secrets  None.
 #include "core/bytes/keccak.h"
-#include "core/ciphers/aes_vartime.h"
 #include "core/matrices/jobs.h"
 #include "cuda/common/warp.cuh"
+#include "cuda/matrices/expand_aes.cuh"
 
 namespace torchkem::cuda {
 namespace {
@@ -13,7 +13,6 @@ namespace {
 using matrix::Expand;
 using matrix::pitch_of;
 
-__constant__ const aes_vartime::Table kAesTable;
 constexpr int kShakeWords = keccak::kShake128Rate / 8, kShakeEntries = 4 * kShakeWords;
 
 // A transposed strip also has a thread for each entry of a line's padding.
@@ -98,44 +97,14 @@ __global__ void __launch_bounds__(kBlock) expand_columns_shake(Expand job, Threa
   }
 }
 
-// Each lane has a copy of the table in its own bank, so look-ups never conflict.
-template <bool Transposed>
-__global__ void __launch_bounds__(kBlock) expand_aes_vartime(Expand job, Threads threads) {
-  __shared__ uint32_t tables[256][kWarp];
-  for (int x = warp_in_block(); x < 256; x += kWarps) tables[x][lane()] = kAesTable.of[x];
-  __syncthreads();
-  RowOfA row(threads);
-  Column column(job, row);
-  if (row.i >= job.count) return column.clear(job.n);
-  int16_t* line = job.out[row.key] + row.i * pitch_of(job.n);
-  uint4 key = load<uint4>(job.seed[row.key]);
-  const uint32_t* mine = &tables[0][lane()];
-  aes_vartime::Cipher cipher({key.x, key.y, key.z, key.w}, [mine](uint32_t x) { return mine[x * kWarp]; });
-
-  for (int j = 0; j < job.n; j += 8) {
-    uint32_t block[4] = {static_cast<uint32_t>((job.first + row.i) | j << 16)};
-    cipher.encrypt(block);
-    if constexpr (Transposed) {
-      TORCHKEM_UNROLL
-      for (int i = 0; i < 8; ++i) column.write(j + i, block[i / 2] >> i % 2 * 16);
-    } else {
-      store(line + j, 0, uint4{block[0], block[1], block[2], block[3]});
-    }
-  }
-  if constexpr (!Transposed) {
-    for (int j = job.n; j < pitch_of(job.n); j += 8) store(line + j, 0, uint4{});
-  }
-}
-
 }  // namespace
 
 template <>
 void run(const Expand& job, int64_t rows, Stream stream) {
+  if (job.aes) return by_aes::expand(job, rows, stream);
   int per_key = job.transposed ? pitch_of(job.count) : job.count;
-  auto aes = job.transposed ? expand_aes_vartime<true> : expand_aes_vartime<false>;
-  auto shake = job.transposed ? expand_columns_shake : expand_rows_shake;
   Threads threads{rows * per_key, per_key, Divider::by(per_key)};
-  launch(job.aes ? aes : shake, threads.count, kBlock, stream, job, threads);
+  launch(job.transposed ? expand_columns_shake : expand_rows_shake, threads.count, kBlock, stream, job, threads);
 }
 
 }  // namespace torchkem::cuda
