@@ -19,7 +19,7 @@ from torchkem.rings import PolynomialRing
 
 RINGS = PolynomialRing.KINDS
 DTYPES = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
-SIZES = st.integers(1, 2048) | st.integers(1, 70) | st.sampled_from([256, 257, 512, 513, 704, 832, 833, 1024, 1025])
+SIZES = st.integers(1, 2048) | st.integers(1, 70) | st.sampled_from([256, 257, 512, 513, 704, 832, 833, 1025, 1792])
 MODULI = st.integers(2, 65536) | st.sampled_from([2, 3, 251, 255, 256, 257, 3329, 8192, 32768, 65521, 65535, 65536])
 
 kernels = pytest.mark.kernels
@@ -67,7 +67,7 @@ def test_every_short_length(engine, place, ring):
 @kernels
 @every_engine
 @every_ring
-@pytest.mark.parametrize("n", [224, 225, 256, 482, 512, 704, 827, 1024, 1505])
+@pytest.mark.parametrize("n", [224, 225, 256, 482, 512, 704, 827, 896, 1024, 1313, 1505])
 def test_lengths_that_end_in_the_last_step_of_a_kernel(engine, place, ring, n):
     for q, bound in itertools.product((251, 8192, 65521, 65536), (None, 63)):
         b = seeded_ints("b", -(bound or 2**20), (bound or 2**20) + 1, 2, n)
@@ -142,6 +142,18 @@ def test_any_strides_and_inputs_unchanged(engine, place, dtype):
         assert all(map(torch.equal, moved, (a, b)))
     assert torch.equal(product(a[0].expand(5, -1), b[0].expand(5, -1)), product(a, b)[0].expand(5, -1))
     assert torch.equal(product(a[:, :1].expand(-1, 128), b), product(a[:, :1].repeat(1, 128), b))
+
+
+@every_engine
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16], ids=str)
+@pytest.mark.parametrize(("n", "q"), [(509, 2048), (512, 2048), (248, 251)])
+def test_rows_may_start_anywhere_among_other_values(engine, place, dtype, n, q):
+    a, b = any_bits("a", dtype, 3, 544), any_bits("b", dtype, 3, 545) >> 1 & 63
+    for start, bound in itertools.product((0, 1, 8), (63, None)):
+        on_cpu, there = ((a.to(at)[:, start : start + n], b.to(at)[:, :n]) for at in ("cpu", place))
+        expected = torchkem.convolve(*(x.long() for x in on_cpu), q, ring="negacyclic")
+        product = torchkem.convolve(*there, q, ring="negacyclic", engine=engine, b_bound=bound)
+        assert torch.equal(product.cpu(), expected)
 
 
 @every_engine

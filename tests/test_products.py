@@ -114,17 +114,20 @@ def test_sabers_product_is_exact_at_its_largest_sums(engine, place, rank, eta):
 @pytest.mark.parametrize(
     ("n", "q", "rows", "b_bits", "expected"),
     [
-        (128, 8192, (1, 1 << 18), 2, "dp2a"),
-        (761, 4591, (64, 64), 3, "dp2a"),
-        (761, 4591, (4096, 4096), 3, "tensor_core"),
-        (509, 2048, (1, 1), 2, "tensor_core"),
-        (2048, 2048, (1, 1 << 18), 2, "cublas"),
+        (128, 8192, (1, 4096), 2, "dp2a"),
+        (128, 8192, (64, 64), 2, "tensor_core"),
+        (64, 8192, (1024, 1), 2, "int32"),
+        (16, 8192, (1, 4096), 2, "tensor_core"),
+        (761, 4591, (64, 64), 3, "tensor_core"),
+        (1536, 2048, (1, 1 << 18), 2, "tensor_core"),
+        (2048, 2048, (1, 1 << 16), 2, "cublas"),
         (2048, 2048, (1, 1 << 18), 16, "tensor_core"),
         (2048, 2048, (1 << 14, 1 << 18), 2, "tensor_core"),
     ],
 )
 def test_auto_is_the_engine_that_the_manual_names(n, q, rows, b_bits, expected):
-    assert fastest(Product(n, q, "cyclic", 1, 1, False, b_bits <= 8, False), *rows, b_bits) == expected
+    a, b = (torch.empty(count, 0) for count in rows)
+    assert fastest(Product(n, q, "cyclic", 1, 1, False, b_bits <= 8, False), a, b, b_bits) == expected
 
 
 @every_engine
@@ -160,3 +163,17 @@ def test_engines_agree_when_a_warp_takes_several_rows(n, kind, shape, keys, b_bi
         for engine in ("tensor_core", "dp2a")
     )
     assert torch.equal(tensor_core, dp2a)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("n", "rows"), [(1277, 512), (1277, 513), (2048, 9), (100, 16_385)])
+@pytest.mark.parametrize("b_bits", [4, 16])
+def test_tensor_cores_correct_each_constant_term_however_rows_are_dealt_to_warps(n, rows, b_bits):
+    a, b = (
+        torch.from_numpy(seeded_ints(x, -top, top, rows, k * n)).short() for x, top, k in (("a", 2**15, 4), ("b", 3, 2))
+    )
+    on_cpu, on_cuda = (
+        PolynomialRing(n, 7879, engine, "prime").multiply(a.to(place), b.to(place), b_bits, height=2, depth=2)
+        for engine, place in (("auto", "cpu"), ("tensor_core", "cuda"))
+    )
+    assert torch.equal(on_cuda.cpu(), on_cpu)

@@ -51,10 +51,11 @@ Tensor convolve(const Tensor& a, const Tensor& b, int64_t n, int64_t q, StringHa
   if (engine == "dp2a") return call.run_on_cuda(ConvolveDp2a{job});
   if (engine == "int32") return call.run_on_cuda(ConvolveInt32{job});
   if (engine == "ntt") return call.run_on_cuda(ConvolveNtt{job});
+  if (engine == "tensor_core") return call.run_on_cuda(job);
 
-  STD_TORCH_CHECK(engine == "cpu" || engine == "tensor_core", "torchkem: there is no engine ", engine);
+  STD_TORCH_CHECK(engine == "cpu", "torchkem: there is no engine ", engine);
   job.a = call.narrow(a, job.a, job.height * job.depth);
-  job.b = call.narrow(b, job.b, job.depth, small && engine == "tensor_core");
+  job.b = call.narrow(b, job.b, job.depth);
   return call.run(job);
 }
 

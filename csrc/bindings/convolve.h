@@ -47,10 +47,10 @@ class ConvolveCall : public Call {
     }
   }
 
-  // The same polynomials as `Convolve` takes them, though with `any_size` they may keep their type.
-  IntegerPolys narrow(const Tensor& tensor, const IntegerPolys& in, int count, bool any_size = false) {
+  // The same polynomials as the CPU's `Convolve` takes them.
+  IntegerPolys narrow(const Tensor& tensor, const IntegerPolys& in, int count) {
     bool aligned = ((reinterpret_cast<uintptr_t>(in.rows.data) | in.rows.stride) & 15) == 0 && in.pitch == padded(n);
-    if (aligned && (any_size || (in.size == 2 && in.q.power_of_two))) return in;
+    if (aligned && in.size == 2 && in.q.power_of_two) return in;
 
     ConvolveCall pass({tensor}, n, in.q.value);
     Narrow job{pass.polys(tensor, count, in.q), pass.output<int16_t>(count * padded(n)), n, count};

@@ -49,7 +49,7 @@ class PolynomialRing:
         product = Product(self.n, self.q, self.kind, height, depth, transposed, b_bits <= 8, int32)
         engine = self.engine
         if engine == "auto":
-            engine = fastest(product, len(a), len(b), b_bits) if a.is_cuda else "cpu"
+            engine = fastest(product, a, b, b_bits) if a.is_cuda else "cpu"
         if engine == "ntt":
             self.require_ntt_bound(self._bound_for(b_bits) if b_bound is None else b_bound)
         if engine == "cublas":
@@ -81,13 +81,17 @@ class PolynomialRing:
         return (top - 1) // 2 if self.kind == "prime" else top
 
 
-def fastest(product: Product, a_rows: int, b_rows: int, b_bits: int) -> str:
+def fastest(product: Product, a: Tensor, b: Tensor, b_bits: int) -> str:
     """The CUDA engine that "auto" means. It follows `python -m benchmarks engines`."""
-    n, q, rows = product.n, product.q, max(a_rows, b_rows)
+    n = product.n
     if n <= 128:  # tensor cores work on at least 256 coefficients
-        return "dp2a"
-    if q & (q - 1) and rows * n * n <= 1 << 26:  # they would need a pass that reduces a, and its launch costs more
-        return "dp2a"
-    if n > 1024 and min(a_rows, b_rows) == 1 and rows >= 1 << 16 and len(cublas.terms(product, b_bits)) == 1:
-        return "cublas"
+        rows = max(a.size(0), b.size(0))
+        if rows >= (4096 if n > 16 else 16384):
+            return "dp2a"
+        if n <= 64 and rows <= 1024:
+            return "int32"
+    elif n > 1536:
+        keys, rows = sorted((a.size(0), b.size(0)))
+        if keys == 1 and rows >= 1 << 16 and len(cublas.terms(product, b_bits)) == 1:  # the batch is a single GEMM
+            return "cublas"
     return "tensor_core"

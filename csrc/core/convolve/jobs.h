@@ -81,8 +81,8 @@ struct ProductPolys {
 // out = a * b, for a matrix a of `height` lines and a vector b of `depth` polynomials. With `small`, b is read mod 256,
 // in [-128, 128), and its extension B must lie there too.
 //
-// This job itself, for the CPU and tensor cores, takes aligned and padded uint16, in [0, q) unless q is a power of two.
-// Only a small b on tensor cores may have another type. The jobs derived from it take any.
+// On CUDA this job itself runs on tensor cores. The CPU takes only aligned and padded uint16, in [0, q) unless q is a
+// power of two.
 struct Convolve {
   IntegerPolys a, b;
   ProductPolys out;
@@ -112,7 +112,7 @@ struct ConvolveInt32 : Convolve {};
 struct ConvolveNtt : Convolve {};
 
 // GEMM operands in fp16: out[w][column][t] = limb(X[start + w * step + direction * t]) for t < length, where X is that
-// column's polynomial of `a` (as Convolve takes it), and zero where it is not defined.
+// column's polynomial of `a` (as the CPU's Convolve takes it), and zero where it is not defined.
 //   plain     X is not extended; start = 1 - count and direction = 1
 //   extended  start = step - 1 and direction = -1
 // limb(x) is the `bits` bits from `shift` on (for the top limb, all of them) of x, centred mod q, plus `bias`, less

@@ -68,6 +68,8 @@ __global__ void join_limbs(const __grid_constant__ JoinLimbs job, int64_t rows) 
       put_pairs(job, out, first, 2, pairs);
     });
   }
+  __syncwarp();
+  if (job.ring.linear && lane() < job.height) correct_constant_term(job, row, lane());
 }
 
 }  // namespace
@@ -82,7 +84,6 @@ void run(const LimbWindows& job, int64_t rows, Stream stream) {
 template <>
 void run(const JoinLimbs& job, int64_t rows, Stream stream) {
   launch_warp_per_row(join_limbs, job, rows, stream);
-  finish_ring(job, rows, stream);
 }
 
 }  // namespace torchkem::cuda

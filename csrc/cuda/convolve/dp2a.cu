@@ -123,12 +123,14 @@ __global__ void __launch_bounds__(kBlock, 6) convolve_dp2a(ConvolveDp2a job, Tea
   // The results pass through shared memory, so that the stores are adjacent too.
   if (active) member.put_run(sums);
   __syncthreads();
-  if (!active) return;
   uint8_t* out = job.out.poly(row, line);
 #pragma unroll 1  // counting the rounds would take a division
-  for (int k = 2 * member.index; k < job.out.pitch; k += 2 * teams.size) {
+  for (int k = 2 * member.index; active && k < job.out.pitch; k += 2 * teams.size) {
     put_pairs<1>(job, out, k, 0, {{k < job.n ? member.a[k] : 0u, k + 1 < job.n ? member.a[k + 1] : 0u}});
   }
+  if (!job.ring.linear) return;
+  __syncthreads();
+  if (active && member.index == 0) correct_constant_term(job, row, line);
 }
 
 }  // namespace
@@ -139,7 +141,6 @@ void run(const ConvolveDp2a& job, int64_t rows, Stream stream) {
   int64_t polys = rows * job.height;
   launch(convolve_dp2a, ceil_div(polys, per_block) * block, block, stream, job,
          Teams{size, per_block, Divider::by(size), Divider::by(job.height)}, polys);
-  finish_ring(job, rows, stream);
 }
 
 }  // namespace torchkem::cuda

@@ -57,8 +57,11 @@ __device__ __forceinline__ void put_pairs(const Convolve& job, uint8_t* poly, in
   if (!job.out.int32) {
     for_each_pair(2,
                   [](uint8_t* to, uint32_t even, uint32_t odd, bool) { store(to, 0, __byte_perm(even, odd, 0x5410)); });
-  } else if (job.n % 2 == 0) {
-    for_each_pair(4, [](uint8_t* to, uint32_t even, uint32_t odd, bool) { store(to, 0, uint2{even, odd}); });
+  } else if (reinterpret_cast<uintptr_t>(poly) % 8 == 0) {
+    for_each_pair(4, [](uint8_t* to, uint32_t even, uint32_t odd, bool both) {
+      if (both) store(to, 0, uint2{even, odd});
+      if (!both) store(to, 0, even);
+    });
   } else {
     for_each_pair(4, [](uint8_t* to, uint32_t even, uint32_t odd, bool both) {
       store(to, 0, even);
@@ -67,7 +70,21 @@ __device__ __forceinline__ void put_pairs(const Convolve& job, uint8_t* poly, in
   }
 }
 
-// The last step of every engine that extends b. It has work to do only in x^n - x - 1.
-void finish_ring(const Convolve& job, int64_t rows, Stream stream);
+// In x^n - x - 1, the last step of every engine that extends b: one thread's, once the polynomial is written.
+//
+// The extension moves each x^(n+k) to both x^k and x^(k+1), for k = -1 as well. So c[0] has gained the product's
+// coefficient of x^(n-1), which is c[n-1] less that of x^(2n-2).
+__device__ __forceinline__ void correct_constant_term(const Convolve& job, int64_t row, int line) {
+  int last = job.n - 1;
+  uint8_t* c = job.out.poly(row, line);
+  uint32_t sum = job.q.reduce_signed(job.out.get(c, 0) - job.out.get(c, last));
+#pragma unroll 1
+  for (int column = 0; column < job.depth; ++column) {
+    uint32_t a = job.a.residue(job.a.poly(row, job.entry(line, column)), last);
+    uint32_t b = job.q.reduce_signed(job.b_value(job.b.residue(job.b.poly(row, column), last)));
+    sum = job.q.reduce(sum + a * b);
+  }
+  job.out.put(c, 0, sum);
+}
 
 }  // namespace torchkem::cuda

@@ -40,6 +40,9 @@ __global__ void __launch_bounds__(kMaxThreads, 2) convolve_int32(ConvolveInt32 j
       job.out.put(out, k, job.q.reduce_long(sum));
     }
   }
+  if (!job.ring.linear) return;
+  __syncthreads();
+  if (threadIdx.x == 0) correct_constant_term(job, row, line);
 }
 
 }  // namespace
@@ -49,7 +52,6 @@ void run(const ConvolveInt32& job, int64_t rows, Stream stream) {
   int block = padded(job.n) <= kMaxThreads ? padded(job.n) : padded(job.n) / 2;
   launch(job.q.power_of_two ? convolve_int32<uint32_t> : convolve_int32<uint64_t>, rows * job.height * block, block,
          stream, job, Divider::by(job.height));
-  finish_ring(job, rows, stream);
 }
 
 }  // namespace torchkem::cuda

@@ -6,6 +6,7 @@
 //          memory, so no matrix is built. Each MMA covers 32 values of t, with the low bytes of a in its rows 0-7
 //          and the high bytes in rows 8-15. Lane l ends up with outputs 64T + 2l and 64T + 2l + 1.
 //          Registers hold one span of tiles at a time, for as many lines of a matrix as share the windows of B.
+//          When rows are few and have several spans, a row takes a block, and each span one of its warps.
 // Exact    Limbs are bytes, so a sum has at most 4 * 2048 terms below 2^15. A wide b takes two passes, high limb first.
 // Secrets  a, b and out. Branches and addresses depend only on sizes and the thread's position.
 #include "cuda/convolve/tensor_core.cuh"
@@ -17,9 +18,11 @@ using mma::Plan, mma::Stage;
 
 constexpr int kRowsPerWarp = 8;          // in a large batch, so that fetching one row overlaps multiplying another
 constexpr int64_t kWarpsToFill = 16384;  // several times what a card holds at once
+constexpr int64_t kFewRows = 512;        // up to here, spans side by side gain more than staging each row again costs
 
-// The kernel for a frequent use is the general kernel, compiled with what is then known.
-enum class Use { any, single, ntru, saber };  // all but `any` have a matrix of Lines by Depth
+// The kernel for a frequent use is the general kernel, compiled with what is then known. All but `any` have a matrix
+// of Lines by Depth. `unpadded` is int16 by int8 into int32, mod a power of two, as the public call gets them.
+enum class Use { any, single, unpadded, ntru, saber };
 
 // A kernel for N coefficients or, unless it is a scheme's, fewer. With Small, it takes only a small b.
 template <Use For, int N, bool Small = false, int Lines = 1, int Depth = 1>
@@ -28,19 +31,34 @@ struct Variant {
   static constexpr bool kFillsSpan = kOfScheme && N % 64 == 0;
   static constexpr int kUnrolledPasses = For == Use::saber ? 2 * Depth : 1;
   static constexpr int kRingConstant = For == Use::ntru ? 1 : -1;
-  static constexpr int kSpans = N < 1024 ? 1 : N / 512, kTiles = ceil_div(N, 64) / kSpans, kLines = Lines;
+  static constexpr int kSpans = N < 1024 ? 1 : ceil_div(N, 512), kTiles = ceil_div(N, 64) / kSpans, kLines = Lines;
   static constexpr int kBlocks = kTiles * Lines > 12 ? 3 : 4;  // to a multiprocessor, so that the sums fit registers
 
   static bool suits(const Plan& job) {
     if (job.n > N || (Small && !job.small)) return false;
+    if (job.spans > ceil_div(job.n, 512)) return false;  // shorter spans gain only if there are no more of them
     if (For != Use::any && (job.height != Lines || job.depth != Depth)) return false;
-    return !kOfScheme || (job.n == N && job.q.power_of_two && job.closed && job.ring.constant == kRingConstant &&
-                          job.b.size == 2 && !job.out.int32 && (job.b.q.value <= 256) == Small);
+    if (For == Use::unpadded) {
+      return job.a.size == 2 && job.b.size == 1 && !job.b_aligned && job.out.int32 && job.q.power_of_two &&
+             !job.ring.linear;
+    }
+    auto is_padded = [](const IntegerPolys& polys) { return polys.size == 2 && polys.pitch == padded(N); };
+    return !kOfScheme ||
+           (job.n == N && job.q.power_of_two && job.closed && job.ring.constant == kRingConstant && is_padded(job.a) &&
+            is_padded(job.b) && job.a_aligned && job.b_aligned && !job.out.int32 && (job.b.q.value <= 256) == Small);
   }
 
   // Tells the compiler what `suits` has found.
   static __device__ __forceinline__ Plan known(Plan job) {
-    if (Small) job.b.q = Modulus::of(256);
+    if (Small) job.b.q = Modulus::of(256), job.b.sign = 0;
+    if (kSpans == 1) job.split = false;
+    if (kOfScheme || For == Use::unpadded) {
+      job.q.power_of_two = job.a.q.power_of_two = job.b.q.power_of_two = true;
+      job.ring.linear = job.a.sign = job.b.sign = 0;
+      job.a.size = 2, job.b.size = kOfScheme ? 2 : 1;
+      job.a_aligned = job.b_aligned = kOfScheme;
+      job.out.int32 = !kOfScheme;
+    }
     if (For != Use::any) job.height = Lines, job.depth = Depth;
     if (kOfScheme) {
       job.n = N;
@@ -48,11 +66,9 @@ struct Variant {
       job.a.rows.width = job.b.rows.width * Lines;
       if (Lines == 1) job.column_bytes = 2 * padded(N);
       if (!Small) job.b.q.value = 1 << 16;  // only the number of limbs follows from it
-      job.q.power_of_two = job.b.q.power_of_two = job.closed = true;
-      job.ring = {kRingConstant, 0};
-      job.b.size = 2;
+      job.closed = true;
+      job.ring.constant = kRingConstant;
       job.b.pitch = job.out.pitch = padded(N);
-      job.out.int32 = false;
     }
     return job;
   }
@@ -108,14 +124,19 @@ template <class V>
 __global__ void __launch_bounds__(kBlock, V::kBlocks) convolve_tensor_core(Plan plan, int rows) {
   constexpr int kTiles = V::kTiles, kLines = V::kLines;
   constexpr bool kAhead = V::kOfScheme;  // each pass then loads the next one's operands before it multiplies
+  static_assert(V::kSpans <= kWarps && kRowsPerWarp <= kWarp);
   const Plan job = V::known(plan);
   using WarpStage = Stage<kTiles, V::kSpans, kLines, V::kFillsSpan>;
   __shared__ WarpStage stages[kWarps];
   const int warp = uniform_warp_in_block();
   WarpStage& stage = stages[warp];
-  int row = (blockIdx.x * kWarps + warp) * job.rows_per_warp, end = min(row + job.rows_per_warp, rows);
+  const int first_row = job.split ? blockIdx.x : (blockIdx.x * kWarps + warp) * job.rows_per_warp;
+  const int first_span = job.split ? warp : 0, end_span = min(job.split ? warp + 1 : V::kSpans, stage.spans(job));
+  int row = first_row, end = min(row + job.rows_per_warp, rows);
   if (row >= end) return;
-  const uint8_t *a_row = prefetched(job.a.rows, row, nullptr), *b_row = prefetched(job.b.rows, row, nullptr);
+  // Every warp asking for one shared row would queue at its lines.
+  auto first_of = [&](const Bytes& all) { return prefetched(all, row, all.stride == 0 ? all.data : nullptr); };
+  const uint8_t *a_row = first_of(job.a.rows), *b_row = first_of(job.b.rows);
   const uint8_t* staged_a = nullptr;                             // it stays there while the next product shares it
   const bool one_pass = job.depth == 1 && byte_limbs(job) == 1;  // then every span uses the same B
   auto is_new = [&](const uint8_t* entry) { return job.depth > 1 || entry != staged_a; };
@@ -133,7 +154,7 @@ __global__ void __launch_bounds__(kBlock, V::kBlocks) convolve_tensor_core(Plan 
 #pragma unroll 1
     for (int first = 0; first < job.height; first += kLines) {
 #pragma unroll 1
-      for (int span = 0; span < stage.spans(job); ++span) {
+      for (int span = first_span; span < end_span; ++span) {
         uint32_t sums[kLines][kTiles][4] = {};
         // A pass for each column, within each limb.
         int limb = byte_limbs(job) - 1, column = 0;
@@ -143,7 +164,7 @@ __global__ void __launch_bounds__(kBlock, V::kBlocks) convolve_tensor_core(Plan 
           const uint8_t* poly = b + column * job.b.pitch * job.b.size;
           __syncwarp();
           if (is_new(entry)) stage.fill_a(job, staged_a = entry, kAhead ? next_a : SpanOfA(job, entry));
-          if (span == 0 || !one_pass) stage.fill_b(job, poly, limb, kAhead ? next_b : SpanOfB(job, poly));
+          if (span == first_span || !one_pass) stage.fill_b(job, poly, limb, kAhead ? next_b : SpanOfB(job, poly));
           __syncwarp();
 
           if (++column == job.depth) column = 0, --limb;
@@ -169,6 +190,17 @@ __global__ void __launch_bounds__(kBlock, V::kBlocks) convolve_tensor_core(Plan 
       }
     }
   }
+
+  // A lane corrects each of the rows.
+  if (!job.ring.linear) return;
+  job.split ? __syncthreads() : __syncwarp();
+  if (first_span > 0 || first_row + lane() >= end) return;
+#pragma unroll 1
+  for (int line = 0; line < job.height; ++line) correct_constant_term(job, first_row + lane(), line);
+}
+
+bool in_aligned_octets(const IntegerPolys& polys) {
+  return ((reinterpret_cast<uintptr_t>(polys.rows.data) | polys.rows.stride) & 15) == 0 && polys.pitch % 8 == 0;
 }
 
 // Launches this kernel, if it can do the job.
@@ -182,9 +214,13 @@ bool try_kernel(const Convolve& job, int64_t rows, Stream stream) {
             job.entry(0, 1) * poly_bytes,
             !job.ring.linear && job.n > spans * 64 * V::kTiles - 32,
             (1 << 22) - job.q.reduce(1 << 22),
-            rows_per_warp};
+            rows_per_warp,
+            spans > 1 && rows <= kFewRows,
+            in_aligned_octets(job.a),
+            in_aligned_octets(job.b)};
   if (!V::suits(plan)) return false;
-  launch(convolve_tensor_core<V>, ceil_div(rows, rows_per_warp) * kWarp, kBlock, stream, plan, static_cast<int>(rows));
+  launch(convolve_tensor_core<V>, ceil_div(rows, rows_per_warp) * (plan.split ? kBlock : kWarp), kBlock, stream, plan,
+         static_cast<int>(rows));
   return true;
 }
 
@@ -203,14 +239,14 @@ bool try_saber(const Convolve& job, int64_t rows, Stream stream) {
 
 template <>
 void run(const Convolve& job, int64_t rows, Stream stream) {
-  constexpr Use any = Use::any, single = Use::single, ntru = Use::ntru;
+  constexpr Use any = Use::any, single = Use::single, unpadded = Use::unpadded, ntru = Use::ntru;
   if (try_saber<2>(job, rows, stream) || try_saber<3>(job, rows, stream) || try_saber<4>(job, rows, stream)) return;
   try_kernels<Variant<ntru, 509, true>, Variant<ntru, 677, true>, Variant<ntru, 701, true>,
               Variant<ntru, 821, true>,                                                        //
               Variant<ntru, 509>, Variant<ntru, 677>, Variant<ntru, 701>, Variant<ntru, 821>,  //
-              Variant<any, 256>, Variant<single, 512, true>, Variant<any, 512>, Variant<any, 704>, Variant<any, 832>,
-              Variant<any, kMaxConvolution>>(job, rows, stream);
-  finish_ring(job, rows, stream);
+              Variant<any, 256>, Variant<unpadded, 512, true>, Variant<single, 512, true>, Variant<any, 512>,
+              Variant<any, 704>, Variant<any, 832>, Variant<any, 1792>, Variant<any, kMaxConvolution>>(job, rows,
+                                                                                                       stream);
 }
 
 }  // namespace torchkem::cuda

@@ -15,30 +15,19 @@ struct Plan : Convolve {
   bool closed;
   uint32_t fold;  // the largest multiple of q up to 2^22
   int rows_per_warp;
+  bool split;                 // a block takes one row, and each of its warps one span of the result
+  bool a_aligned, b_aligned;  // for loads of whole octets
 };
 
 // Eight 16-bit values. Arithmetic on them wraps.
 struct Pairs {
   uint4 of;
 
-  // The low bits of an octet of Ts.
-  template <class T>
-  static __device__ __forceinline__ Pairs read(const uint8_t* poly, int octet) {
-    auto part = [&](int i) { return load<uint4>(poly + 8 * sizeof(T) * octet, i); };
-    auto pair = [](uint32_t low, uint32_t high) { return __byte_perm(low, high, 0x5410); };
-    if constexpr (sizeof(T) == 1) {
-      auto [x, y] = load<uint2>(poly, octet);
-      return {
-          {__byte_perm(x, 0, 0x4140), __byte_perm(x, 0, 0x4342), __byte_perm(y, 0, 0x4140), __byte_perm(y, 0, 0x4342)}};
-    } else if constexpr (sizeof(T) == 2) {
-      return {part(0)};
-    } else if constexpr (sizeof(T) == 4) {
-      uint4 u = part(0), v = part(1);
-      return {{pair(u.x, u.y), pair(u.z, u.w), pair(v.x, v.y), pair(v.z, v.w)}};
-    } else {
-      uint4 u = part(0), v = part(1), w = part(2), z = part(3);
-      return {{pair(u.x, u.z), pair(v.x, v.z), pair(w.x, w.z), pair(z.x, z.z)}};
-    }
+  // The octet of f(0), ..., f(7), each below 2^16.
+  template <class F>
+  static __device__ __forceinline__ Pairs make(F f) {
+    auto pair = [&](int i) { return __byte_perm(f(i), f(i + 1), 0x5410); };
+    return {{pair(0), pair(2), pair(4), pair(6)}};
   }
 
   template <class F>
@@ -63,6 +52,63 @@ struct Pairs {
 
   // 4 low bytes, their high bytes, and again: one lane's fragment of a.
   __device__ __forceinline__ uint4 fragment() const { return {bytes(0).x, bytes(1).x, bytes(0).y, bytes(1).y}; }
+};
+
+// A polynomial of any integer type, at any address, read as unsigned 16-bit values that are the same mod q.
+struct Source {
+  const IntegerPolys& polys;
+  const uint8_t* poly;
+  int n;
+  bool aligned;
+
+  __device__ __forceinline__ bool as_stored() const { return polys.size == 2 && polys.q.power_of_two; }
+
+  // In [0, q), unless q is a power of two.
+  __device__ __forceinline__ uint32_t operator[](int i) const {
+    return as_stored() ? load<uint16_t>(poly, i) : polys.residue(poly, i);
+  }
+
+  // to[i] = the octet with the number octet(i). Values from n on are arbitrary.
+  template <int Count, class F>
+  __device__ __forceinline__ void read(Pairs (&to)[Count], F octet) const {
+    with_unsigned(polys.size, [&](auto zero) {
+      auto each = [&](auto read_octet) {
+        TORCHKEM_UNROLL
+        for (int i = 0; i < Count; ++i) to[i] = read_octet(octet(i));
+      };
+      if constexpr (sizeof zero > 2) {
+        polys.q.specialised([&](const Modulus& q) {
+          each([&](int k) { return Pairs::make([&](int i) { return polys.residue_of(value(zero, k, i), q); }); });
+        });
+      } else {
+        if (aligned) {
+          each([&](int k) { return whole_octet(zero, k); });
+        } else {
+          each([&](int k) { return Pairs::make([&](int i) { return value(zero, k, i); }); });
+        }
+        if (polys.sign == 0) return;
+        // A negative byte gains at most 2^16 - 256, and a negative int16 loses 2^16 mod q, so neither half wraps.
+        uint32_t change = sizeof zero == 1 ? polys.sign : polys.sign - polys.q.value;
+        TORCHKEM_UNROLL
+        for (Pairs& x : to)
+          x = x.map([&](uint32_t pair) { return pair + (pair >> (8 * sizeof zero - 1) & 0x10001) * change; });
+      }
+    });
+  }
+
+ private:
+  template <class T>
+  __device__ __forceinline__ T value(T zero, int octet, int i) const {
+    return i < n - 8 * octet ? load<T>(poly + 8 * sizeof(T) * octet, i) : zero;
+  }
+
+  __device__ __forceinline__ Pairs whole_octet(uint16_t, int octet) const { return {load<uint4>(poly, octet)}; }
+
+  __device__ __forceinline__ Pairs whole_octet(uint8_t, int octet) const {
+    auto [x, y] = load<uint2>(poly, octet);
+    return {
+        {__byte_perm(x, 0, 0x4140), __byte_perm(x, 0, 0x4342), __byte_perm(y, 0, 0x4140), __byte_perm(y, 0, 0x4342)}};
+  }
 };
 
 // A limb of eight coefficients of B, and of the eight that lie n places lower.
@@ -142,12 +188,13 @@ struct alignas(16) Stage {
     __device__ __forceinline__ SpanOfA(const Plan& job, const uint8_t* first_line, int span = 0) {
       TORCHKEM_UNROLL
       for (int line = 0; line < Lines; ++line) {
-        const uint8_t *poly = first_line + line * job.line_bytes, *top = poly + 2 * (job.n - 8 * kLead + lead());
-        TORCHKEM_UNROLL
-        for (int i = 0; i < kPerLane; ++i) in[line][i] = Pairs::read<uint16_t>(poly, octet(job, span, i));
+        Source from{job.a, first_line + line * job.line_bytes, job.n, job.a_aligned};
+        from.read(in[line], [&](int i) { return octet(job, span, i); });
         if (!job.closed || span > 0) continue;
-        tops[line][0] = job.n % 2 ? load<uint16_t>(top) : load<uint32_t>(top);
-        tops[line][1] = job.n % 2 ? load<uint16_t>(top, 1) : 0;
+        int top = job.n - 8 * kLead + lead();
+        bool together = from.as_stored() && from.aligned && job.n % 2 == 0;
+        tops[line][0] = together ? load<uint32_t>(from.poly + 2 * top) : from[top];
+        tops[line][1] = together ? 0 : from[top + 1];
       }
     }
   };
@@ -158,15 +205,11 @@ struct alignas(16) Stage {
 
     SpanOfB() = default;
     __device__ __forceinline__ SpanOfB(const Plan& job, const uint8_t* poly, int span = 0) {
-      with_unsigned(job.b.size, [&](auto zero) {
-        TORCHKEM_UNROLL
-        for (int i = 0; i < kPerLane; ++i) in[i] = Pairs::read<decltype(zero)>(poly, octet(job, span, i));
-        if (!job.ring.linear) return;
-        TORCHKEM_UNROLL
-        for (int i = 0; i < kPerLane; ++i) {
-          before[i] = load<decltype(zero)>(poly, (octet(job, span, i) ? 8 * octet(job, span, i) : job.n) - 1);
-        }
-      });
+      Source from{job.b, poly, job.n, job.b_aligned};
+      from.read(in, [&](int i) { return octet(job, span, i); });
+      if (!job.ring.linear) return;
+      TORCHKEM_UNROLL
+      for (int i = 0; i < kPerLane; ++i) before[i] = from[(octet(job, span, i) ? 8 * octet(job, span, i) : job.n) - 1];
     }
   };
 
