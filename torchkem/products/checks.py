@@ -15,14 +15,13 @@ _INTEGERS = (torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32, t
 
 class ProductChecks(Checks):
     def operands(self, a: Tensor, b: Tensor, engine: str, engines: Sequence[str]) -> None:
-        for name, operand in (("a", a), ("b", b)):
-            wanted = f"{name} must be an integer tensor"
+        for wanted, operand in (("a must be an integer tensor", a), ("b must be an integer tensor", b)):
             if self.tensor(operand, wanted, _INTEGERS).dim() == 0:
                 raise ValueError(f"{self.where}: {wanted} of at least one dimension, got {describe(operand)}.")
-        if a.device != b.device:
+        if (device := a.device) != b.device:
             raise ValueError(f"{self.where}: a and b must be on one device, got {a.device} and {b.device}.")
         self.choice("engine", engine, ("auto", *engines))
-        self.device(a.device, engine)
+        self.device(device, engine)
 
     def modulus(self, q: int) -> int:
         q = operator.index(self.integer(q, "q must be an int"))

@@ -16,6 +16,8 @@ from torchkem.slicing import blocks
 MAX_N = 2048
 SCRATCH_BYTES = {"cuda": 3 << 30, "cpu": 64 << 20}  # the "cublas" engine bounds its own, on top
 
+_CHECKS, _ENGINES = ProductChecks("convolve"), (*PolynomialRing.ENGINES, "ntt")
+
 
 def convolve(a: Tensor, b: Tensor, q: int, *, ring: str, engine: str = "auto", b_bound: int | None = None) -> Tensor:
     """The product of polynomials mod q, as int32 in [0, q).
@@ -25,12 +27,11 @@ def convolve(a: Tensor, b: Tensor, q: int, *, ring: str, engine: str = "auto", b
     computes the product. `b_bound` promises that |b| is at most that, which saves work; it is not checked, because
     b may be secret. Engine "ntt" raises a ValueError unless n, q and `b_bound` are small enough for it to be exact.
     """
-    checks = ProductChecks("convolve")
-    checks.operands(a, b, engine, (*PolynomialRing.ENGINES, "ntt"))
-    checks.choice("ring", ring, PolynomialRing.KINDS)
-    if fault := _shape_fault(a, b):
+    _CHECKS.operands(a, b, engine, _ENGINES)
+    _CHECKS.choice("ring", ring, PolynomialRing.KINDS)
+    if fault := _shape_fault(a.shape, b.shape):
         raise ValueError(f"convolve: {fault}, got {describe(a)} and {describe(b)}.")
-    q, b_bound = checks.modulus(q), checks.bound(b_bound)
+    q, b_bound = _CHECKS.modulus(q), _CHECKS.bound(b_bound)
     if engine == "ntt":
         PolynomialRing(a.shape[-1], q).require_ntt_bound(b_bound)
     return convolve_batch(a, b, q, ring, engine, b_bound)
@@ -39,34 +40,42 @@ def convolve(a: Tensor, b: Tensor, q: int, *, ring: str, engine: str = "auto", b
 @opaque
 def convolve_batch(a: Tensor, b: Tensor, q: int, ring: str, engine: str, b_bound: int) -> Plan[Tensor]:
     """One op, so that the loop over slices does not fix the batch size in a compiled graph."""
-    a, b = torch.broadcast_tensors(a, b)
-    polynomials = PolynomialRing(a.shape[-1], q, engine, ring)
-    return Plan([Empty(a.shape, torch.int32)], lambda: [_in_slices(a, b, polynomials, b_bound)])
+    shape = _CHECKS.broadcast(a.shape, b.shape, ("a", "b"))
+    polynomials = PolynomialRing(shape[-1], q, engine, ring)
+    return Plan([Empty(shape, torch.int32)], lambda: [_in_slices(a, b, shape, polynomials, b_bound)])
 
 
-def _in_slices(a: Tensor, b: Tensor, polynomials: PolynomialRing, b_bound: int) -> Tensor:
-    if a.numel() == 0:
+def _in_slices(a: Tensor, b: Tensor, shape: list[int], polynomials: PolynomialRing, b_bound: int) -> Tensor:
+    n, size, b_bits = shape[-1], math.prod(shape), polynomials.bits_for(b_bound)
+    if size == 0:
         return a.new_empty(0, dtype=torch.int32)
-    *batch, n = a.shape
-    b_bits = polynomials.bits_for(b_bound)
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
-        return polynomials.multiply(_as_rows(a), _as_rows(b), b_bits, int32=True, b_bound=b_bound)
+        return polynomials.multiply(_as_rows(a, n), _as_rows(b, n), b_bits, int32=True, b_bound=b_bound)
 
-    # A slice holds its result, and each operand narrowed to 16 bits and perhaps copied before that.
-    whole = _grouped(a, b)
-    copied = sum(x.element_size() for x in whole if not x.is_contiguous())
+    whole, copied = (a, b), 0
+    if not (_is_one_or_all(a, n, size) and _is_one_or_all(b, n, size)):
+        whole = _grouped(a.expand(shape), b.expand(shape))
+        copied = sum(x.element_size() for x in whole if not x.is_contiguous())
+    # A slice holds its result, and each operand perhaps copied and then narrowed to 16 bits.
     rows = SCRATCH_BYTES["cuda" if a.is_cuda else "cpu"] // ((4 + 2 * 2 + copied) * ops.padded(n))
-    if math.prod(batch) <= rows:
+    if size <= rows * n:
         return multiply(*whole)
-    out = a.new_empty(a.shape, dtype=torch.int32)
-    for index in blocks(batch, rows):
+    a, b, out = a.expand(shape), b.expand(shape), a.new_empty(shape, dtype=torch.int32)
+    for index in blocks(shape[:-1], rows):
         out[index] = multiply(*_grouped(a[index], b[index])).view_as(a[index])
     return out
 
 
-def _as_rows(x: Tensor) -> Tensor:
-    rows = x.reshape(-1, x.shape[-1])
+def _is_one_or_all(x: Tensor, n: int, size: int) -> bool:
+    """An op takes such an operand as it is. The views that others need would delay its launch."""
+    return x.is_contiguous() and x.numel() in (n, size)
+
+
+def _as_rows(x: Tensor, n: int) -> Tensor:
+    if x.is_contiguous():
+        return x.view(-1, n)
+    rows = x.reshape(-1, n)
     return rows if rows.stride(1) == 1 else rows.contiguous()  # once, where each pass of an engine would do it again
 
 
@@ -83,11 +92,11 @@ def _without_last_repeats(x: Tensor) -> Tensor:
     return x if len(sizes) + 1 == x.dim() else x.as_strided((*sizes, n), (*strides, step))
 
 
-def _shape_fault(a: Tensor, b: Tensor) -> str | None:
-    if a.shape[-1] != b.shape[-1]:
+def _shape_fault(a: torch.Size, b: torch.Size) -> str | None:
+    if a[-1] != b[-1]:
         return "a and b must have the same last dimension n"
-    if not 1 <= a.shape[-1] <= MAX_N:
+    if not 1 <= a[-1] <= MAX_N:
         return f"the last dimension n must be from 1 to {MAX_N}"
-    if broadcast(a.shape, b.shape) is None:
+    if broadcast(a, b) is None:
         return "the shapes of a and b must broadcast"
     return None
