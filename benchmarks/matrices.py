@@ -6,6 +6,7 @@ from functools import partial
 import torch
 
 from benchmarks.measure import Result, millions_per_second
+from benchmarks.products import auto_against_engines
 from torchkem.ops.matrices import pitch
 from torchkem.rings.matrices import MatrixRing
 
@@ -33,9 +34,11 @@ def _engine_against_engine(n: int, rows: int, mode: str, keys: int) -> Iterator[
     small = torch.randint(-12, 13, (rows, LINES, pitch(n)), dtype=torch.int8, device="cuda")
     rates = {
         engine: millions_per_second(partial(MatrixRing(1 << 16, engine).multiply, small, wide), rows)
-        for engine in MatrixRing.ENGINES
+        for engine in ("auto", *MatrixRing.ENGINES)
     }
-    for engine, rate in rates.items():
+    yield auto_against_engines(f"n = {n}, {rows} rows, {mode}, auto", rates)
+    for engine in MatrixRing.ENGINES:
+        rate = rates[engine]
         target = DP2A_GAIN * rates["int32"] if engine == "dp2a" and (n, rows, mode) == DP2A_CASE else None
         gain = "" if engine == "int32" else f"{rate / rates['int32']:.2f}x int32"
         yield Result(f"n = {n}, {rows} rows, {mode}, {engine}", rate, "M/s", target, gain)

@@ -11,10 +11,11 @@ import torchkem
 from benchmarks.measure import Result, millions_per_second
 from benchmarks.targets import BATCH, CONVOLUTION_PEERS, CONVOLUTION_TARGETS, MATRIX_VECTOR_TARGETS
 from torchkem.rings import PolynomialRing
-from torchkem.rings.polynomial import fastest
-from torchkem.rings.product import Product
 
 ENGINES = PolynomialRing.ENGINES
+PUBLIC_TARGETS = {(509, "tensor_core", "shared"): 550, (509, "tensor_core", "per row"): 420}
+AUTO_SLACK = 1.1  # times the best engine's time
+CALLS_IN_A_GRAPH = 20
 
 # Those of Saber, NTRU, LAC, CTRU-Prime and NewHope, and others to the ends of the range.
 RINGS = {
@@ -61,7 +62,7 @@ def convolution(names: list[str]) -> Iterator[Result]:
     for (call, label), n in itertools.product([(ring_call, "op"), (public_call, "convolve")], (509, 512, 677, 1024)):
         for engine, (mode, keys) in itertools.product(ENGINES, [("shared", 1), ("per row", BATCH)]):
             rate = millions_per_second(call(n, BATCH, keys, engine), BATCH)
-            target = CONVOLUTION_TARGETS.get((n, engine, mode)) if call is ring_call else None
+            target = (CONVOLUTION_TARGETS if call is ring_call else PUBLIC_TARGETS).get((n, engine, mode))
             case = f"{label}: n = {n}, q = {RINGS[n][0]}, {engine}, {mode}"
             yield Result(case, rate, "M/s", target, CONVOLUTION_PEERS.get((n, mode), ""))
 
@@ -75,13 +76,28 @@ def matrix_vector(names: list[str]) -> Iterator[Result]:
         yield Result(f"{engine}, {mode}", millions_per_second(call, BATCH), "M/s", target)
 
 
+def replayed(call: Callable[[], Tensor], rows: int) -> float:
+    """The rate without Python's time, from a CUDA graph that repeats the call."""
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(CALLS_IN_A_GRAPH):
+            call()
+    return millions_per_second(graph.replay, CALLS_IN_A_GRAPH * rows)
+
+
+def auto_against_engines(case: str, rates: dict[str, float]) -> Result:
+    """The rate of "auto", with its share of the best engine's and all the engines' beside it."""
+    named = {engine: rate for engine, rate in rates.items() if engine != "auto"}
+    best, others = max(named.values()), ", ".join(f"{engine} {rate:.4g}" for engine, rate in named.items())
+    return Result(case, rates["auto"], "M/s", best / AUTO_SLACK, f"{rates['auto'] / best:.2f} of the best: {others}")
+
+
 def by_engine(names: list[str]) -> Iterator[Result]:
-    """Engine against engine, wide by ternary. The rate is that of the engine "auto" picks; the others are beside it."""
-    for (n, (q, kind)), rows in itertools.product(RINGS.items(), (64, 4096, BATCH)):
-        product = Product(n, q, kind, height=1, depth=1, transposed=False, small=True, int32=False)
-        for mode, keys in key_modes(rows).items():
-            auto = fastest(product, keys, rows, PolynomialRing(n, q, kind=kind).bits_for(1))
-            engines = (*ENGINES, "ntt") if kind == "prime" else ENGINES  # CTRU-Prime has all five
-            rates = {engine: millions_per_second(ring_call(n, rows, keys, engine), rows) for engine in engines}
-            others = ", ".join(f"{engine} {rate:.4g}" for engine, rate in rates.items() if engine != auto)
-            yield Result(f"n = {n}, {rows} rows, {mode}: {auto}", rates[auto], "M/s", peer=others)
+    """Engine "auto" against the others, wide by ternary. Small batches are also replayed as graphs."""
+    for (n, (_, kind)), rows in itertools.product(RINGS.items(), (64, 4096, BATCH)):
+        engines = ("auto", *ENGINES, "ntt") if kind == "prime" else ("auto", *ENGINES)  # CTRU-Prime has all five
+        timings = {"": millions_per_second} | ({", replayed": replayed} if rows < BATCH else {})
+        for (mode, keys), (how, rate) in itertools.product(key_modes(rows).items(), timings.items()):
+            rates = {engine: rate(ring_call(n, rows, keys, engine), rows) for engine in engines}
+            yield auto_against_engines(f"n = {n}, {rows} rows, {mode}{how}", rates)
