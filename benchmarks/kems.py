@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey
 import torchkem
 from benchmarks import targets
 from benchmarks.measure import Result, millions_per_second, seconds, threads
+from benchmarks.products import auto_against_engines
 from benchmarks.targets import CALLS, batch_of
 
 
@@ -39,12 +40,13 @@ def on_gpu(names: list[str]) -> Iterator[Result]:
 
 
 def by_engine(names: list[str]) -> Iterator[Result]:
-    """Engine against engine, for the first scheme that has several."""
+    """Engine "auto" against the others, for the first scheme that has several."""
     for name in [name for name in names if len(torchkem.get(name).engines("cuda")) > 2][:1]:
         for rows in (64, batch_of(name)):
-            for engine in torchkem.get(name).engines("cuda")[1:]:
-                for call, run in public_calls(name, rows, "cuda", engine).items():
-                    yield Result(f"{name} {call}, {rows} rows, {engine}", millions_per_second(run, rows), "M/s")
+            calls = {engine: public_calls(name, rows, "cuda", engine) for engine in torchkem.get(name).engines("cuda")}
+            for call in CALLS:
+                rates = {engine: millions_per_second(runs[call], rows) for engine, runs in calls.items()}
+                yield auto_against_engines(f"{name} {call}, {rows} rows", rates)
 
 
 def scratch(names: list[str]) -> Iterator[Result]:

@@ -9,11 +9,11 @@ from torch import Tensor
 
 import torchkem
 from benchmarks.measure import Result, millions_per_second
-from benchmarks.targets import BATCH, CONVOLUTION_PEERS, CONVOLUTION_TARGETS, MATRIX_VECTOR_TARGETS
+from benchmarks.targets import BATCH, CONVOLUTION_PEERS, CONVOLUTION_TARGETS, CONVOLVE_TARGETS, MATRIX_VECTOR_TARGETS
 from torchkem.rings import PolynomialRing
 
 ENGINES = PolynomialRing.ENGINES
-PUBLIC_TARGETS = {(509, "tensor_core", "shared"): 550, (509, "tensor_core", "per row"): 420}
+
 AUTO_SLACK = 1.1  # times the best engine's time
 CALLS_IN_A_GRAPH = 20
 
@@ -62,7 +62,7 @@ def convolution(names: list[str]) -> Iterator[Result]:
     for (call, label), n in itertools.product([(ring_call, "op"), (public_call, "convolve")], (509, 512, 677, 1024)):
         for engine, (mode, keys) in itertools.product(ENGINES, [("shared", 1), ("per row", BATCH)]):
             rate = millions_per_second(call(n, BATCH, keys, engine), BATCH)
-            target = (CONVOLUTION_TARGETS if call is ring_call else PUBLIC_TARGETS).get((n, engine, mode))
+            target = (CONVOLUTION_TARGETS if call is ring_call else CONVOLVE_TARGETS).get((n, engine, mode))
             case = f"{label}: n = {n}, q = {RINGS[n][0]}, {engine}, {mode}"
             yield Result(case, rate, "M/s", target, CONVOLUTION_PEERS.get((n, mode), ""))
 

@@ -72,6 +72,7 @@ CONVOLUTION_TARGETS = {
     (512, "tensor_core", "shared"): 500,
     (1024, "tensor_core", "shared"): 150,
 }
+CONVOLVE_TARGETS = {(509, "tensor_core", "shared"): 550, (509, "tensor_core", "per row"): 420}  # the public call
 CONVOLUTION_PEERS = {(509, "shared"): "TensorCrypto 46", (677, "shared"): "TensorCrypto 25"}
 CONVOLUTION_PEERS |= {(512, "shared"): "TensorCrypto 89", (1024, "shared"): "TensorCrypto 25"}
 

@@ -119,10 +119,11 @@ def test_sabers_product_is_exact_at_its_largest_sums(engine, place, rank, eta):
         (64, 8192, (1024, 1), 2, "int32"),
         (16, 8192, (1, 4096), 2, "tensor_core"),
         (761, 4591, (64, 64), 3, "tensor_core"),
-        (1536, 2048, (1, 1 << 18), 2, "tensor_core"),
+        (1024, 2048, (1, 1 << 16), 2, "tensor_core"),
+        (2048, 2048, (1, 1 << 18), 2, "tensor_core"),
         (2048, 2048, (1, 1 << 16), 2, "cublas"),
-        (2048, 2048, (1, 1 << 18), 16, "tensor_core"),
-        (2048, 2048, (1 << 14, 1 << 18), 2, "tensor_core"),
+        (2048, 2048, (1, 1 << 16), 16, "tensor_core"),
+        (2048, 2048, (1 << 14, 1 << 16), 2, "tensor_core"),
     ],
 )
 def test_auto_is_the_engine_that_the_manual_names(n, q, rows, b_bits, expected):

@@ -90,8 +90,8 @@ def fastest(product: Product, a: Tensor, b: Tensor, b_bits: int) -> str:
             return "dp2a"
         if n <= 64 and rows <= 1024:
             return "int32"
-    elif n > 1536:
+    elif n > 1024:
         keys, rows = sorted((a.size(0), b.size(0)))
-        if keys == 1 and rows >= 1 << 16 and len(cublas.terms(product, b_bits)) == 1:  # the batch is a single GEMM
+        if keys == 1 and 1 << 16 <= rows < 1 << 17 and len(cublas.terms(product, b_bits)) == 1:  # a single GEMM
             return "cublas"
     return "tensor_core"

@@ -13,6 +13,12 @@ namespace {
 
 using replay::Recorder, replay::Tape;
 
+int32_t dtype_of(const Tensor& tensor) {
+  int32_t dtype;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &dtype));
+  return dtype;
+}
+
 // All that a call's jobs may depend on. Of the lead, that is only the next power of two.
 struct Signature {
   std::vector<int64_t> words;
@@ -37,8 +43,8 @@ struct Signature {
     if (words.back()) words[3] = 1;
     for (const Tensor& input : inputs) {
       int64_t alignment = reinterpret_cast<uintptr_t>(input.const_data_ptr()) % 16;
-      words.insert(words.end(), {input.is_cuda(), input.get_device_index(), static_cast<int64_t>(input.scalar_type()),
-                                 alignment, input.dim(), grows(input)});
+      words.insert(words.end(),
+                   {input.is_cuda(), input.get_device_index(), dtype_of(input), alignment, input.dim(), grows(input)});
       for (int dim = 0; dim < input.dim(); ++dim) {
         words.insert(words.end(), {dim == 0 && grows(input) ? 1 : input.size(dim), input.stride(dim)});
       }
@@ -125,10 +131,8 @@ void stop_recording(const std::vector<Tensor>& results) {
   std::unique_ptr<Recorder> recorder = std::move(Recorder::active);
   if (!recorder || results.empty()) return;
   for (const Tensor& result : results) {
-    int32_t dtype;
-    TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(result.get(), &dtype));
     if (!result.is_contiguous()) recorder->spoil();
-    recorder->add_result(result.const_data_ptr(), result.numel() * result.element_size(), dtype,
+    recorder->add_result(result.const_data_ptr(), result.numel() * result.element_size(), dtype_of(result),
                          {result.sizes().begin(), result.sizes().end()});
   }
   Tapes::instance().keep(being_recorded, recorder->finish(results[0].is_cuda()));

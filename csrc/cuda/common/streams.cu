@@ -19,7 +19,7 @@ struct Kept {
 };
 
 std::mutex mutex;
-std::list<Kept> idle;  // the most recently used first
+std::list<Kept>& idle = *new std::list<Kept>;  // the most recently used first; threads may outlive static objects
 constexpr size_t kMostIdle = 64;
 
 void release(Kept& kept) {
