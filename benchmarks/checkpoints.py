@@ -19,7 +19,7 @@ from torch import Tensor
 
 import torchkem
 from benchmarks import targets
-from benchmarks.measure import REPEATS, Result, seconds
+from benchmarks.measure import REPEATS, Result, microseconds, seconds
 
 STORAGE = "/dev/shm"
 MIB = 1 << 20
@@ -154,7 +154,10 @@ def small_state() -> Iterator[Result]:
             ("unseal", partial(torchkem.unseal, torchkem.seal(state, identity.recipient), identity)),
         ]:
             yield Result(
-                f"{name} 1 KiB, {scheme} (lower is better)", 1e3 * seconds(call, "cpu"), "ms", targets.SMALL_SEAL_MS
+                f"{name} 1 KiB, {scheme} (lower is better)",
+                microseconds(call, "cpu") / 1e3,
+                "ms",
+                targets.SMALL_SEAL_MS,
             )
 
 

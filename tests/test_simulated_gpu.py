@@ -189,9 +189,9 @@ def test_hpke_opens_the_cpus_records_without_waiting(simulated_gpu):
 
 
 def test_auto_picks_an_engine(simulated_gpu):
-    for n in (100, 512):
+    for n in (40, 512):
         check_convolve(*seeded_ints("polys", 0, 2048, 2, 3, n), 2048, "cyclic", "auto", "cuda")
-    assert simulated_gpu.launches == [("convolve", "dp2a"), ("convolve", "tensor_core")]
+    assert simulated_gpu.launches == [("convolve", "int32"), ("convolve", "tensor_core")]
 
 
 @pytest.mark.parametrize("rows", [(2, 2), (2, 6), (6, 2), (1, 70), (64, 2)])
