@@ -9,12 +9,19 @@ from torch import Tensor
 
 import torchkem
 from benchmarks.measure import Result, millions_per_second
-from benchmarks.targets import BATCH, CONVOLUTION_PEERS, CONVOLUTION_TARGETS, CONVOLVE_TARGETS, MATRIX_VECTOR_TARGETS
+from benchmarks.targets import (
+    AUTO_SLACK,
+    BATCH,
+    CONVOLUTION_PEERS,
+    CONVOLUTION_TARGETS,
+    CONVOLVE_TARGETS,
+    MATRIX_VECTOR_TARGETS,
+)
 from torchkem.rings import PolynomialRing
 
 ENGINES = PolynomialRing.ENGINES
 
-AUTO_SLACK = 1.1  # times the best engine's time
+
 CALLS_IN_A_GRAPH = 20
 
 # Those of Saber, NTRU, LAC, CTRU-Prime and NewHope, and others to the ends of the range.

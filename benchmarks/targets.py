@@ -79,6 +79,7 @@ CONVOLUTION_PEERS |= {(512, "shared"): "TensorCrypto 89", (1024, "shared"): "Ten
 # Saber's, by engine and key mode.
 MATRIX_VECTOR_TARGETS = {("tensor_core", "per row"): 250, ("dp2a", "per row"): 45, ("int32", "per row"): 7}
 
+AUTO_SLACK = 1.1  # times the best engine's time
 SCRATCH_GIB = 4
 
 # Microseconds for keygen, encaps and decaps in the designers' AVX2 code, on a Zen 5 core where `cryptography` took

@@ -39,7 +39,7 @@ def samples(device, rows=6):
         "sample_uniform": (data(32), 2, 3329),
         "sample_cbd": (data(32), 2, 0, 3),
         "fields_below": (data(768), 3329),
-        "ntt_key_product": (matrix, noise, noise, 256, False, data(32, rows=3)),
+        "ntt_key_product": (matrix, noise, noise, 256, False, data(32)),
         "ntt_encrypt_product": (matrix, data(768, rows=2), noise, data(768, torch.int8), data(32), 256, True),
         "ntt_decrypt_product": (data(768, rows=2), data(768)),
         "sample_ternary": (data(508), 509, True),

@@ -1,6 +1,6 @@
 // List scheduling: the longest chain is launched first, and each step goes where it can start soonest.
 //
-// Time is counted in launches. One takes the host about as long as an event, or a wait for one, takes on the GPU.
+// Time is counted in the units of a job's length. A wait for another stream costs the host one, and the GPU one.
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kStreams = cuda::Streams::kCount;
 constexpr int kNone = -1;
+constexpr int kLaunch = 2;  // on the host
 
 struct Plan {
   std::vector<int> stream;
@@ -51,7 +52,7 @@ Plan plan_on(int streams, const std::vector<Step>& steps, const std::vector<int>
     for (int need : plan.waits[step]) {
       if (need != kNone) seen[stream][plan.stream[need]] = ends[need];
     }
-    host += 1 + plan.waits[step].size();
+    host += kLaunch + plan.waits[step].size();
     plan.time = free_from[stream] = ends[step] = soonest + lengths[step];
   }
   return plan;
