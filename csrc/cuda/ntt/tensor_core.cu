@@ -172,8 +172,14 @@ __device__ __forceinline__ void prefetch(const NttEncryptProduct& job, int64_t r
   prefetch_row(row, job.y, job.e, job.t_hat, job.m);
 }
 
+// Blocks to a multiprocessor, which bounds the registers.
 template <int K, class Job>
-__global__ void __launch_bounds__(kBlock, K == 4 ? 4 : 5) product_tensor_core(Job job, int64_t rows) {
+constexpr int kBlocks = K == 4                                   ? 4
+                        : std::is_same_v<Job, NttDecryptProduct> ? 8
+                                                                 : 5;
+
+template <int K, class Job>
+__global__ void __launch_bounds__(kBlock, kBlocks<K, Job>) product_tensor_core(Job job, int64_t rows) {
   __shared__ Encoder encoders[kWarps];
   int warp = uniform_warp_in_block();
   int64_t row = int64_t{blockIdx.x} * kWarps + warp;

@@ -101,9 +101,12 @@ static __device__ constexpr Tables kTables;
 struct Packed {
   uint32_t of[2][2];
 
-  __device__ __forceinline__ explicit Packed(const Run& x) {
+  // From the low halves of words, or their high halves.
+  __device__ __forceinline__ explicit Packed(const Run& x, bool high = false) {
     TORCHKEM_UNROLL
-    for (int i = 0; i < 4; ++i) of[i % 2][i / 2] = __byte_perm(x[i / 2 * 4 + i % 2], x[i / 2 * 4 + i % 2 + 2], 0x5410);
+    for (int i = 0; i < 4; ++i) {
+      of[i % 2][i / 2] = __byte_perm(x[i / 2 * 4 + i % 2], x[i / 2 * 4 + i % 2 + 2], high ? 0x7632 : 0x5410);
+    }
   }
 
   // From eight int8, each with a high byte of zero.
@@ -119,9 +122,14 @@ struct Sums {
 
   __device__ __forceinline__ int value(int i) const { return low[i] + 256 * high[i]; }
 
-  // Value i times a constant, in [0, q).
+  // The fractional part of value i times a constant, over q. It is off by less than a quarter of 1 / q.
+  __device__ __forceinline__ uint32_t fraction(int i, F::Factor w, F::Factor w_256) const {
+    return low[i] * w + high[i] * w_256;
+  }
+
+  // That product, in [0, q).
   __device__ __forceinline__ int times(int i, F::Factor w, F::Factor w_256) const {
-    return F::from_fraction(low[i] * w + high[i] * w_256);
+    return F::from_fraction(fraction(i, w, w_256));
   }
 
   __device__ __forceinline__ int residue(int i) const {
@@ -132,8 +140,11 @@ struct Sums {
   __device__ __forceinline__ Packed twisted(const Twist& twist) const {
     Run x;
     TORCHKEM_UNROLL
-    for (int i = 0; i < 8; ++i) x[i] = times(i, twist.low[i / 2], twist.high[i / 2]);
-    return Packed(x);
+    for (int i = 0; i < 8; ++i) {
+      // 16 bits of the fraction are enough, and spare the multiplier a high product.
+      x[i] = ((fraction(i, twist.low[i / 2], twist.high[i / 2]) + F::kOne / 2 + 0x8000) >> 16) * kQ;
+    }
+    return Packed(x, true);
   }
 
   // The matrix along the lines, in four calls of f(sums, byte, number). `Transposed` ones each give one parity.
