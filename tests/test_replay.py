@@ -103,11 +103,14 @@ def test_every_replay_draws_its_own_seed(device, name):
     public_key, secret_key = kem.keygen(device=device)
     encapsulate = kem.encapsulator(public_key)
     with counting() as hits:
-        keys = [kem.keygen(rows, device=device).public_key for rows in (5, 8, 6, 7, 7)]
+        pairs = [kem.keygen(rows, device=device) for rows in (5, 8, 6, 7, 7)]
         sent = [call(rows) for call in (encapsulate, lambda n: kem.encaps(public_key, n)) for rows in (5, 8, 6, 7, 7)]
 
     assert len(hits) == 9
-    assert all_distinct(*keys)
+    assert all_distinct(*(pair.public_key for pair in pairs))
+    for pair in pairs:
+        ciphertext, secret = plainly(lambda pair=pair: kem.encaps(pair.public_key))
+        assert torch.equal(plainly(lambda pair=pair, one=ciphertext: kem.decaps(pair.secret_key, one)), secret)
     assert all_distinct(*(secret for _, secret in sent))
     assert all(torch.equal(plainly(lambda one=one: kem.decaps(secret_key, one[0])), one[1]) for one in sent)
 
