@@ -121,6 +121,7 @@ def test_digests_and_round_trips_see_one_planted_bit(monkeypatch):
 
 def held_bytes(device):
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or a leak could fill the pages that earlier tests freed, unseen
     on_host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return on_host + (torch.cuda.memory_reserved() if device == "cuda" else 0)
 
