@@ -82,8 +82,10 @@ $(VENV)/.tools:
 	$(BIN)/pip install '$(TORCH)' 'setuptools>=77' 'pybind11>=2.12' ninja build
 	@touch $@
 
+# s3fs pins botocore. Asked for just any boto3, pip would break that pin, or take an s3fs from before it.
 $(VENV)/.frameworks: pyproject.toml | build
-	$(BIN)/pip install -q --no-compile --no-build-isolation -e '.[frameworks]'
+	$(BIN)/pip install -q --no-compile --no-build-isolation -e '.[frameworks]' \
+		"boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')"
 	@touch $@
 
 $(VENV)/.installed: pyproject.toml

@@ -54,7 +54,7 @@ def in_forked_child(call):
 
 def encrypted(plain, edit=lambda stanza: stanza):
     """Any plaintext, in a file that torchkem did not write."""
-    return age.encrypt(RECIPIENT._public_key, age.split(plain), edit)
+    return age.encrypt(RECIPIENT._key.data, age.split(plain), edit)
 
 
 def safetensors_bytes(index, data=b""):

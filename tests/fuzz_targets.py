@@ -20,18 +20,22 @@ import numpy as np
 import pem_files
 import torch
 from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, encrypted, saved, stored_state, stored_values
+from reference import age
 
 import torchkem
 from torchkem import DecryptionError, InvalidKeyError, cli
-from torchkem.age import bech32, header, key_text
+from torchkem.age import armor, bech32, header, key_text
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.host import to_bytes
 from torchkem.checkpoint import tree
 from torchkem.checkpoint.flattening import flatten
+from torchkem.host import to_bytes
 from torchkem.memory import CPU
 from torchkem.storage import open_source
 
 SCRATCH = tempfile.TemporaryDirectory()
+KEY = STORED / "x-wing.key"
+OLDER = [torchkem.Identity.parse(bech32.encode("age-secret-key-", age.CLASSIC_SECRET))]
+OLDER += [torchkem.Identity.from_passphrase(age.PASSPHRASE)]
 ESCAPE = "\x1b[2J\x9b"
 
 
@@ -51,10 +55,32 @@ def only(*errors):
 def age_header(data):
     for file in (io.BytesIO(data), Trickle(data)):
         with only(DecryptionError):
-            torchkem.load(file, IDENTITY)
+            torchkem.load(file, [IDENTITY, *OLDER])
     with only(DecryptionError):
         found = header.read(lambda offset, size: data[offset : offset + size])
         assert header.write(found.stanzas, lambda _: found.mac) == data[: found.size], "a header has one spelling"
+
+
+def age_armor(data):
+    age_header(data)
+    with only(DecryptionError), open_source(io.BytesIO(data)) as source:
+        inner, _ = armor.read_header(source)
+        if inner is not source:
+            spelled = data.removeprefix(b"\xef\xbb\xbf").strip().replace(b"\r\n", b"\n") + b"\n"
+            assert age.armored(inner.read_bytes(0, len(data))) == spelled, "armor has one spelling"
+
+
+def identity_file(data):
+    for kind in (torchkem.Identity, torchkem.Recipient):
+        with only(InvalidKeyError):
+            assert kind.load_all(io.BytesIO(data), age.PASSPHRASE)
+
+
+def identity_file_seeds():
+    text, der = IDENTITY._file_text() + OLDER[0].secret_text(), pem_files.private_forms("ml-kem-512")["seed"]
+    public = pem_files.pem(pem_files.public("ml-kem-512", pem_files.sample("ml-kem-512")[1]), "PUBLIC KEY")
+    locked = age.encrypt_to(age.scrypt_stanza, text.encode())
+    return [text.encode("utf-16"), text.encode() + b"\n" + pem_files.pem(der), der, public, locked, age.armored(locked)]
 
 
 def age_key(data):
@@ -93,7 +119,7 @@ def read_in_every_way(index, tensors):
         assert all(isinstance(file.get_tensor(name), torch.Tensor) for name in file.keys())  # noqa: SIM118
         (path := Path(SCRATCH.name, "file")).write_bytes(data)
         with redirect_stdout(io.StringIO()) as output:
-            cli.inspect(argparse.Namespace(input=path, identity=[STORED / "x-wing.key"], storage_options=None))
+            cli.inspect(argparse.Namespace(input=path, identity=[KEY], passphrase=False, storage_options=None))
         assert output.getvalue().replace("\n", "").isprintable()
 
 
@@ -196,11 +222,14 @@ def key_file_seeds():
 
 ML_KEM = torchkem.Identity.load(STORED / "ml-kem-768.key")
 UNKNOWN_STANZAS = b"-> grease a b c d\n" + base64.b64encode(bytes(48)) + b"\nAA\n-> X25519 AAAA\n\n"
+OLD_FILES = [age.encrypt_to(stanza, b"a") for stanza in (age.x25519_stanza, age.scrypt_stanza)]
 TARGETS = {
     "header": Target(
         age_header,
-        [saved(1, [RECIPIENT] * 2), saved(1, ML_KEM.recipient), encrypted(b"", lambda _: UNKNOWN_STANZAS)],
+        [saved(1, [RECIPIENT] * 2), saved(1, ML_KEM.recipient), encrypted(b"", lambda _: UNKNOWN_STANZAS), *OLD_FILES],
     ),
+    "armor": Target(age_armor, [age.armored(data) for data in OLD_FILES]),
+    "identity-file": Target(identity_file, identity_file_seeds()),
     "bech32": Target(
         age_key,
         [IDENTITY.secret_text().encode(), f"# a\r\n{ML_KEM.secret_text()}".encode(), b"\x0aml-kem-512" + bytes(64)],

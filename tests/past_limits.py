@@ -16,6 +16,7 @@ import numpy as np
 import pem_files as pem
 import torch
 from checkpoints import IDENTITY, RECIPIENT, Trickle, encrypted, safetensors_bytes
+from reference import age
 from support import row
 
 import torchkem
@@ -71,6 +72,17 @@ def headers():
     ]:
         yield f"endless {name}", partial(torchkem.load, Endless(INTRO + start, repeated), IDENTITY), words, 160 * MIB
 
+    begin, end = age.armored(b"").splitlines(keepends=True)
+    start, line = (age.armored(data).splitlines(keepends=True)[1] for data in (INTRO + b"-> " + b"a" * 23, b"a" * 48))
+    locked = age.encrypt_to(age.scrypt_stanza, b"").replace(b" 4\n", b" 21\n", 1)
+    for name, file, words in [
+        ("endless line in armor", Endless(begin + start, line * 1000), "line is over the limit"),
+        ("endless line of armor", Endless(begin, b"A" * 4096), "armor is damaged"),
+        ("endless blanks after armor", Endless(begin + start + end, b"\n" * 4096), "at most 1024 bytes"),
+        ("work factor", io.BytesIO(locked), "limit of 20"),
+    ]:
+        yield name, partial(torchkem.load, file, torchkem.Identity.from_passphrase("a")), words, 64 * MIB
+
 
 def contents():
     colliding = [[["int", i * sys.hash_info.modulus], ["none", None]] for i in range(20_000)]
@@ -92,8 +104,13 @@ def contents():
 
 
 def keys():
-    yield "endless age key file", partial(torchkem.Identity.load, "/dev/zero"), "over 16 MiB", 64 * MIB
+    yield "endless age key file", partial(torchkem.Identity.load, "/dev/zero"), "limit of 16 MiB", 64 * MIB
     yield "long age key", partial(torchkem.Recipient.parse, "age1pq1" + "q" * 8 * MIB), "characters long", 64 * MIB
+    for name, text, words in [
+        ("blank lines", " \n" * 4 * MIB, "no key"),
+        ("BEGIN lines", "-----BEGIN A-----\n" * MIB, "cut short"),
+    ]:
+        yield f"many {name} as an age key", partial(torchkem.Identity.parse, text), words, 160 * MIB
     yield "endless key file", partial(load_key, "/dev/zero"), "limit of 1 MiB", 64 * MIB
     nested = b""
     for _ in range(4000):

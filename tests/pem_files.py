@@ -17,6 +17,7 @@ OIDS = {
 }
 AES = {16: "608648016503040102", 24: "608648016503040116", 32: "60864801650304012a"}
 HMACS = {"sha224": "2a864886f70d0208", "sha256": "2a864886f70d0209", "sha512": "2a864886f70d020b"}
+HMACS |= {"sha384": "2a864886f70d020a", "sha512_224": "2a864886f70d020c", "sha512_256": "2a864886f70d020d"}
 SALT, IV = bytes(range(16)), bytes(range(16, 32))
 
 
@@ -104,7 +105,7 @@ def protected_forms(der):
     return {
         "sha1 by default": protected(der, pbkdf2(9), derived("sha1", 16)),
         "sha224": protected(der, pbkdf2(9, prf("sha224")), derived("sha224", 24)),
-        "sha256": protected(der, pbkdf2(9, prf("sha256")), derived("sha256", 32)),
+        **{name: protected(der, pbkdf2(9, prf(name)), derived(name, 32)) for name in HMACS if name != "sha224"},
         "sha512 and a length": protected(der, pbkdf2(9, integer(32), prf("sha512")), derived("sha512", 32)),
         "scrypt": protected(der, scrypt(16, 2, 3), hashlib.scrypt(password, salt=SALT, n=16, r=2, p=3, dklen=32)),
     }

@@ -93,10 +93,7 @@ def test_samples(device):
     }
 
     assert identity.recipient == torchkem.Recipient.load(samples / "recipient.txt")
-    assert_same(
-        dict(sorted(torchkem.load(samples / "sample.safetensors.age", identity, device=device).items())), expected
-    )
-    with pytest.raises(torchkem.CorruptFileError, match="ASCII-armored"):
-        torchkem.load(samples / "sample-armored.safetensors.age", identity)
+    for name in ("sample.safetensors.age", "sample-armored.safetensors.age"):
+        assert_same(dict(sorted(torchkem.load(samples / name, identity, device=device).items())), expected)
     with pytest.raises(torchkem.InvalidKeyError, match=r"not post-quantum.*age-keygen -pq"):
-        torchkem.Identity.load(samples / "classic-identity.txt")
+        saved(0, torchkem.Identity.load(samples / "classic-identity.txt").recipient)

@@ -83,7 +83,7 @@ def test_damage_to_chunks(device, plain):
 
 @pytest.mark.also_simulated
 def test_an_empty_last_chunk_after_data(device):
-    assert_refused(age.encrypt(RECIPIENT._public_key, [exactly(1), b""]), device)
+    assert_refused(age.encrypt(RECIPIENT._key.data, [exactly(1), b""]), device)
 
 
 @pytest.mark.also_simulated
@@ -92,7 +92,7 @@ def test_unseal_names_a_bad_end_before_any_other_fault(device):
     last_flipped = data[:-1] + bytes([data[-1] ^ 1])
     both_flipped = last_flipped[:START] + bytes([data[START] ^ 1]) + last_flipped[START + 1 :]
     # The chunks before the empty one are authentic, and hold all that the index claims.
-    empty_last = age.encrypt(RECIPIENT._public_key, [exactly(1), b""])
+    empty_last = age.encrypt(RECIPIENT._key.data, [exactly(1), b""])
     for damaged in (data[:-1], data[:-SEALED], data + b"a", data[:START], last_flipped, both_flipped, empty_last):
         with pytest.raises(CorruptFileError, match="cut short, or has bytes added"):
             torchkem.unseal(row(damaged, device), IDENTITY)
@@ -192,7 +192,8 @@ OTHER_FILES = [
     (torch_saved(_use_new_zipfile_serialization=False), "torch.save file"),
     (pickle.dumps([1]), "pickle"),
     (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n", "Git LFS pointer.*git lfs pull"),
-    (b"-----BEGIN AGE ENCRYPTED FILE-----\nYWdl\n", "ASCII-armored.*age -d"),
+    (b"-----BEGIN AGE ENCRYPTED FILE-----\nYWdl\n", "ASCII armor is cut short"),
+    (b"key: -----BEGIN AGE ENCRYPTED FILE-----\n", "must start with exactly"),
     (SMALL.replace(b"\n", b"\r\n"), "treated as text"),
     (SMALL.decode("latin-1").encode("utf-16"), "treated as text"),
     (IDENTITY.secret_text().encode(), "key file"),
@@ -204,11 +205,6 @@ OTHER_FILES = [
 @pytest.mark.parametrize(("data", "words"), OTHER_FILES, ids=[words for _, words in OTHER_FILES])
 def test_other_files_are_named(data, words):
     assert_refused(data, "cpu", match=words)
-
-
-def test_age_files_for_other_kinds_of_key_are_named():
-    for kind, words in [(b"scrypt c2FsdA 18", "passphrase.*age -d"), (b"X25519 c2hhcmU", "classic X25519.*age -d")]:
-        assert_refused(encrypted(EMPTY, lambda _, kind=kind: b"-> %s\nAAAA\n" % kind), "cpu", WrongKeyError, words)
 
 
 def test_unseal_wants_a_row_of_bytes():

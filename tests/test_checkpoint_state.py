@@ -42,6 +42,12 @@ def test_stored_files_of_version_1_open(device, scheme):
     assert_same(torchkem.load(STORED / f"v1-{scheme}.age", identity, device=device), expected)
 
 
+@pytest.mark.parametrize("scheme", ["x-wing", "ml-kem-768"])
+def test_a_stored_file_of_mixed_recipients_opens(scheme):
+    identity = torchkem.Identity.load(STORED / f"{scheme}.key")
+    assert_same(torchkem.load(STORED / "v1-mixed.age", identity), stored_state())
+
+
 def test_training_state(device):
     model = torch.nn.Sequential(torch.nn.Embedding(50, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 50)).to(device)
     model[2].weight = model[0].weight

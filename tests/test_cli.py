@@ -1,5 +1,7 @@
 """The `torchkem` command."""
 
+import fcntl
+import io
 import os
 import pty
 import subprocess
@@ -11,8 +13,11 @@ import pytest
 import torch
 from checkpoints import IDENTITY, RECIPIENT, saved, stored_state
 from folders import failure
+from reference import age
+from test_age_peer import run
 
 import torchkem
+from torchkem.age import bech32
 from torchkem.cli import main
 
 COMMAND = [sys.executable, "-m", "torchkem"]
@@ -67,6 +72,90 @@ def test_a_terminal_gets_a_bar_and_no_binary(monkeypatch):
     os.close(screen)
 
 
+def test_keys_from_standard_input(monkeypatch, capsys):
+    main(["keygen", "--format", "pem", "-o", "pem"])
+    public_pem = capsys.readouterr().out
+    for line, name, output in [
+        ("encrypt -R - -o b.age plain", "public", ""),
+        ("rekey -i key -R - b.age", "public", ""),
+        ("decrypt -i - b.age", "key", "weights"),
+        ("keygen -y -", "key", f"{RECIPIENT}\n"),
+        ("keygen -y", "key", f"{RECIPIENT}\n"),
+        ("keygen --format pem -y -", "pem", public_pem),
+    ]:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path(name).read_bytes())))
+        main(line.split())
+        assert capsys.readouterr() == (output, "")
+
+
+@pytest.mark.parametrize(
+    ("stream", "refused", "allowed"),
+    [
+        (
+            "stdin",
+            ["decrypt -i key", "decrypt -i - a.age", "encrypt -i key -o new", "keygen -y"],
+            "verify -i key a.age",
+        ),
+        ("stdout", ["keygen", "decrypt -i key a.age", "inspect a.age", "info"], "keygen --format pem -o new"),
+    ],
+)
+def test_a_closed_stream_is_an_error_only_where_it_is_needed(monkeypatch, stream, refused, allowed):
+    monkeypatch.setattr(sys, stream, None)
+    for line in refused:
+        assert f"standard {stream[3:]}put is closed" in failure(line)
+    assert not Path("new").exists()
+    main(allowed.split())
+
+
+def test_with_standard_error_closed_no_message_joins_the_data():
+    done = subprocess.run([*COMMAND, "keygen"], stdout=subprocess.PIPE, preexec_fn=lambda: os.close(2), check=True)
+    assert b"Public key" not in done.stdout
+    assert torchkem.Identity.parse(done.stdout.decode()).scheme == "x-wing"
+
+
+def test_a_classic_key_beside_ours_decrypts_and_is_not_encrypted_to(capsys):
+    Path("old").write_text(bech32.encode("age-secret-key-", age.CLASSIC_SECRET).upper() + "\n")
+    Path("both").write_text(Path("old").read_text() + Path("key").read_text())
+    Path("old.age").write_bytes(age.armored(age.encrypt_to(age.x25519_stanza, b"weights")))
+
+    for line in ["decrypt -i both old.age", "encrypt -i both -o b.age plain", "inspect b.age", "keygen -y both"]:
+        main(line.split())
+
+    output = capsys.readouterr()
+    assert output.out == f"weightsrecipients: 1 of x-wing\nGive -i KEY_FILE to list the tensors.\n{RECIPIENT}\n"
+    assert output.err.count("1 of the keys are left out") == 2
+    assert "not post-quantum" in failure("encrypt -i old -o c.age plain")
+
+
+def typing(command, *answers):
+    """Runs it at a terminal of its own, and answers each prompt."""
+    screen, terminal = pty.openpty()
+    controlling = {"start_new_session": True, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY)}
+    with subprocess.Popen(command, stdin=terminal, stderr=terminal, **controlling) as process:
+        os.close(terminal)
+        for answer in answers:
+            seen = b""
+            while b"assphrase" not in seen or not seen.rstrip().endswith(b":"):
+                seen += os.read(screen, 4096)
+            os.write(screen, answer + b"\n")
+    os.close(screen)
+    assert process.returncode == 0
+
+
+def test_passphrases_that_age_was_given_are_asked_for_at_the_terminal():
+    run("age", "--version")
+    typing(["age", "-p", "-o", "key.age", "key"], age.PASSPHRASE, age.PASSPHRASE)
+    Path("b.age").write_bytes(age.encrypt_to(age.scrypt_stanza, b"weights"))
+
+    typing([*COMMAND, "rekey", "-i", "key.age", "-p", "-R", "public", "b.age"], age.PASSPHRASE, age.PASSPHRASE)
+
+    assert run("age", "-d", "-i", "key", "b.age") == b"weights"
+    detached = subprocess.run(
+        [*COMMAND, "verify", "-i", "key.age"], input=b"", capture_output=True, start_new_session=True
+    )
+    assert b"key.age needs a passphrase, which must be typed at a terminal" in detached.stderr
+
+
 def test_inspect(capsys):
     Path("b.age").write_bytes(saved({"evil\x1b[2J": torch.ones(2, 3)}, [RECIPIENT] * 2, metadata={"note": "a\nb"}))
     main(["inspect", "b.age"])
@@ -119,7 +208,8 @@ def test_a_failed_decryption_leaves_no_output_and_keeps_an_old_one():
     assert Path("plain").read_bytes() == b"weights"
 
 
-def test_a_wrong_flag_is_one_line_too(capsys):
+@pytest.mark.parametrize("line", ["decrypt a.age", "decrypt -i -", "encrypt -R - -R - plain", "verify -i /dev/stdin"])
+def test_a_wrong_flag_is_one_line_too(capsys, line):
     with pytest.raises(SystemExit, match="2"):
-        main(["decrypt", "a.age"])
+        main(line.split())
     assert capsys.readouterr().err.count("\n") == 1

@@ -13,8 +13,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pyasn1.codec.der import decoder
 
-from torchkem import cli
-from torchkem.age import bech32, header
+from torchkem import cli, key_input
+from torchkem.age import armor, bech32, header
 from torchkem.checkpoint import tree
 from torchkem.dcp import index
 from torchkem.key_files import der
@@ -57,6 +57,8 @@ def unguarded_items(stored, room):
 
 PLANTED_FAULTS = {
     "header": (header, "decode_base64", lambda text: base64.b64decode(text + "==")),
+    "armor": (armor, "_last_line", lambda rest, _: base64.b64decode(rest.partition(b"-")[0])),
+    "identity-file": (key_input, "text_of", bytes.decode),
     "bech32": (bech32, "_checksum", lambda prefix, groups: 0),
     "index": (cli, "printable", str),
     "tree": (tree, "walk", unguarded_walk),

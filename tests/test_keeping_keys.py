@@ -12,6 +12,7 @@ import pem_files
 import pytest
 import torch
 from checkpoints import IDENTITY, RECIPIENT, saved
+from reference import age
 
 import torchkem
 from torchkem import signals
@@ -26,6 +27,7 @@ KEY_FILES = {
     "indented": f"{' ' * 20}{SECRET}".encode(),
     "after many comments": ("# a comment\n" * 100_000 + SECRET).encode(),
     "public": f"{RECIPIENT}\n".encode(),
+    "as keygen prints it": f"Public key: {RECIPIENT}\n".encode(),
     "PEM": pem_files.pem(DER),
     "PEM in a setting": b'KEY="' + pem_files.pem(DER) + b'"',
     "DER": DER,
@@ -55,8 +57,20 @@ def test_nothing_replaces_a_key_file(kind):
     assert path.read_bytes() == KEY_FILES[kind]
 
 
+@pytest.mark.parametrize("form", [bytes, age.armored])
+def test_nor_one_under_a_passphrase(form):
+    os.mkdir("keys")
+    (path := Path("keys/key.age")).write_bytes(data := form(age.encrypt_to(age.scrypt_stanza, SECRET.encode())))
+    with pytest.raises(ValueError, match="may be a key file, which is never overwritten"):
+        torchkem.save(1, path, RECIPIENT)
+    for name in (path, "keys"):  # which would lock the key inside itself
+        with pytest.raises(ValueError, match="is a key file, which is never overwritten"):
+            torchkem.rekey(name, torchkem.Identity.from_passphrase(age.PASSPHRASE), RECIPIENT)
+    assert (os.listdir("keys"), path.read_bytes()) == (["key.age"], data)
+
+
 def test_other_files_are_replaced():
-    for old in (b"", b"notes about age-secret-key files", saved(SECRET), bytes(20 << 20)):
+    for old in (b"", b"notes about age-secret-key files", saved(SECRET), age.armored(saved(SECRET)), bytes(20 << 20)):
         Path("a.age").write_bytes(old)
         torchkem.save("new", "a.age", RECIPIENT)
         assert torchkem.load("a.age", IDENTITY) == "new"

@@ -84,7 +84,7 @@ def test_passphrases(protection):
     der = files.protected_forms(DER)[protection]
     assert_is_sample(load(der, PASSWORD))
     assert_is_sample(load(pem(der, "ENCRYPTED PRIVATE KEY"), PASSWORD.encode()))
-    assert "Pass it to load_key as password=" in refusal(der)
+    assert "Pass it as password=" in refusal(der)
     assert "line break" in refusal(der, PASSWORD + "\n")
 
 

@@ -1,10 +1,11 @@
 """Identities, recipients, their files, and the freshness of what they encrypt."""
 
 import base64
-import os
+import io
 import pickle
 import re
 
+import pem_files
 import pytest
 import safetensors.torch
 import torch
@@ -16,10 +17,13 @@ from support import as_bytes, row
 
 import torchkem
 from torchkem import Identity, InvalidKeyError, Recipient
-from torchkem.age import bech32, keys
+from torchkem.age import bech32, file_key
 
 SECRET, PUBLIC = IDENTITY.secret_text(), str(RECIPIENT)
 FILE = f"# created: today, by Zoë\n# public key: {PUBLIC}\n{SECRET}\n"
+CLASSIC = bech32.encode("age-secret-key-", bytes(32)).upper()
+PLUGIN = bech32.encode("age-plugin-yubikey-", bytes(9)).upper()
+PATHS = ["key", "key.txt", "age1.txt", "~/my keys/a", "/run/secrets/" + "a" * 50, "s3://bucket/key", "C:\\keys\\a\n"]
 FOR_STORAGE = [name for name in torchkem.schemes() if not re.match("efrodo|frodo-ii|tensorfro|ctru|newhope|lac", name)]
 
 
@@ -62,8 +66,8 @@ def test_the_format_for_other_kems_as_cryptography_reads_it():
     _, stanza, *lines = header.split(b"\n")
     body, nonce, chunk = base64.b64decode(b"".join(lines) + b"=="), rest[44:60], rest[60:]
     key = age.hkdf(peer.decapsulate(body[:1088]), body[:1088] + public_key, b"torchkem/ml-kem-768")
-    file_key = ChaCha20Poly1305(key).decrypt(bytes(12), body[1088:], None)
-    plain = ChaCha20Poly1305(age.hkdf(file_key, nonce, b"payload")).decrypt(bytes(11) + b"\1", chunk, None)
+    unwrapped = ChaCha20Poly1305(key).decrypt(bytes(12), body[1088:], None)
+    plain = ChaCha20Poly1305(age.hkdf(unwrapped, nonce, b"payload")).decrypt(bytes(11) + b"\1", chunk, None)
 
     assert stanza == b"-> torchkem/ml-kem-768"
     assert safetensors.torch.load(plain)["tensor"].tolist() == [1]
@@ -79,10 +83,10 @@ def test_other_schemes_are_refused_with_the_reason():
 
 def test_the_points_of_low_order_are_those_that_x25519_takes_to_zero():
     # Orders 2, 4 and 8 on the curve give four coordinates, and order 4 on the twist one more.
-    assert len(keys.LOW_ORDER_POINTS) == 5
-    for u in [*keys.LOW_ORDER_POINTS, x_wing.P, x_wing.P + 1, x_wing.P + 2, 2, 9]:
+    assert len(file_key.LOW_ORDER_POINTS) == 5
+    for u in [*file_key.LOW_ORDER_POINTS, x_wing.P, x_wing.P + 1, x_wing.P + 2, 2, 9]:
         for point in (u.to_bytes(32, "little"), (u + 2**255).to_bytes(32, "little")):
-            assert keys.has_low_order(point) == (x_wing.x25519(b"\x55" * 32, point) == bytes(32))
+            assert file_key.has_low_order(point) == (x_wing.x25519(b"\x55" * 32, point) == bytes(32))
 
 
 def test_a_key_file_is_private_and_never_overwritten(tmp_path):
@@ -106,6 +110,81 @@ def test_key_files_as_people_save_them(tmp_path, encoding, edit, newline):
     assert Identity.load(tmp_path / "key").recipient == Recipient.load(tmp_path / "public") == RECIPIENT
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-32", "cp1251", "shift_jis"])
+def test_any_text_in_a_comment(encoding):
+    # Each has a character that str.splitlines, or half of it in UTF-16, takes for a line's end.
+    for comment in [
+        "\u201cprod\u201d key",
+        "\u7ebf\u4e0a key",
+        "\u041e\u043b\u044c\u0433\u0430 x",
+        "a\u2028b\x85c\x0cd\x1ee",
+    ]:
+        data = f"# {comment}\r\n\u00a0{SECRET}\u200b # {comment}\r\n".encode(encoding, errors="ignore")
+        assert Identity.load(io.BytesIO(data)).recipient == RECIPIENT
+
+
+def test_a_recipient_appended_in_another_encoding_is_not_dropped():
+    first, second = f"{PUBLIC}\n", f"{Identity.generate().recipient}\n"
+    assert len(Recipient.load_all(io.BytesIO(first.encode() + second.encode("utf-16")))) == 2
+    with pytest.raises(InvalidKeyError, match="line 2"):
+        Recipient.load_all(io.BytesIO(first.encode("utf-16") + second.encode()))
+
+
+def test_what_keygen_prints_is_a_recipient():
+    assert Recipient.parse(f"Public key: {PUBLIC}\n") == Recipient.parse(f"{PUBLIC} # alice") == RECIPIENT
+
+
+def test_a_file_of_identities_may_hold_keys_of_other_kinds():
+    ssh = "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n-----END OPENSSH PRIVATE KEY-----"
+    ed25519 = pem_files.pem(bytes.fromhex("302e020100300506032b657004220420") + bytes(32)).decode()
+    future = bech32.encode("age-plugin-torchkem-", b"\x06future" + bytes(9))
+    others = [PLUGIN, f"Public key: {PUBLIC}", "ssh-ed25519 AAAA", ssh, ed25519, future]
+    for other in others:
+        assert Identity.parse(f"{other}\n{SECRET}\n{other}").recipient == RECIPIENT
+    found = Identity.load_all(io.BytesIO("\n".join([CLASSIC, *others, SECRET]).encode()))
+    assert [one.secret_text() for one in found] == [CLASSIC, SECRET]
+
+
+LOCKED = age.encrypt_to(age.scrypt_stanza, FILE.encode())
+
+
+@pytest.mark.parametrize(
+    "data",
+    [LOCKED, age.armored(LOCKED), age.armored(LOCKED).decode().encode("utf-16")],
+    ids=["binary", "armor", "UTF-16"],
+)
+def test_a_key_file_under_a_passphrase(tmp_path, data):
+    (path := tmp_path / "key.age").write_bytes(data)
+    for passphrase in (age.PASSPHRASE, age.PASSPHRASE.decode(), lambda: age.PASSPHRASE):
+        assert Identity.load(path, passphrase).recipient == RECIPIENT
+    for passphrase, words in [
+        (None, "Pass it as passphrase="),
+        ("x", "is wrong"),
+        (age.PASSPHRASE + b"\n", "line break"),
+    ]:
+        with pytest.raises(InvalidKeyError, match=rf"key\.age: .*{words}"):
+            Identity.load(path, passphrase=passphrase)
+    with pytest.raises(InvalidKeyError, match="cut short"):
+        Identity.load(io.BytesIO(data[:-40]), age.PASSPHRASE)
+
+
+def test_a_passphrase_is_asked_for_only_if_it_is_needed():
+    assert Identity.load(io.BytesIO(FILE.encode()), pytest.fail).recipient == RECIPIENT
+
+
+def test_a_file_that_was_not_rewound_is_named():
+    for read in (lambda file: torchkem.load(file, IDENTITY), Identity.load, Recipient.load, torchkem.load_key):
+        (file := io.BytesIO()).write(b"anything")
+        with pytest.raises((InvalidKeyError, torchkem.CorruptFileError), match=r"seek\(0\)"):
+            read(file)
+
+
+def test_a_path_in_the_variable_for_text_is_named(monkeypatch):
+    monkeypatch.setenv("TORCHKEM_IDENTITY", "/run/secrets/key")
+    with pytest.raises(InvalidKeyError, match="A path goes in TORCHKEM_IDENTITY_FILE"):
+        Identity.from_env()
+
+
 def test_text_read_from_such_a_file_parses():
     assert Identity.parse("\ufeff" + FILE.replace("\n", "\r\n")).recipient == RECIPIENT
 
@@ -121,7 +200,22 @@ def test_a_file_of_several_keys_needs_load_all(tmp_path):
 WRONG_TEXTS = [
     (Identity, PUBLIC, "line 1: this is a public key, which cannot decrypt"),
     (Recipient, FILE, "line 3: this is a secret key"),
-    (Identity, bech32.encode("age-secret-key-", bytes(32)).upper(), "not post-quantum.*age-keygen -pq"),
+    (Recipient, CLASSIC, "this is a secret key"),
+    (Identity, CLASSIC[:-1], "checksum"),
+    (Identity, bech32.encode("age-secret-key-", bytes(31)), "X25519 identities have 32 bytes"),
+    (Identity, PLUGIN, "belongs to an age plugin"),
+    (Identity, f"{SECRET}\n{SECRET[:-1]}", "line 2: the key is mistyped"),
+    (Identity, f"{SECRET}\nhello", "line 2: this is not an age key"),
+    (Recipient, f"{PUBLIC}\n{bech32.encode('age', bytes(32))}", "line 2: this is a classic"),
+    (Identity, FILE.replace("\n", " "), "only inside a comment"),
+    (Identity, FILE.replace("\n", "\\n"), r"spelled as \\n"),
+    (Identity, f'"{SECRET}"', "other text before it"),
+    (Identity, f"KEY={SECRET}", "other text before it"),
+    (Identity, f"{SECRET},{SECRET}", "alone on its line"),
+    (Recipient, f"{PUBLIC} alice", "alone on its line"),
+    (Recipient, f"{PUBLIC}\t{PUBLIC}", "alone on its line"),
+    (Recipient, "MIIEsjALBglghkgBZQMEBAIDggShA" + "A/" * 50, "base64 with no -----BEGIN"),
+    *[(Identity, path, "looks like a file's path. Identity.load") for path in PATHS],
     (Recipient, bech32.encode("age", bytes(32)), "not post-quantum.*age-keygen -pq"),
     (Recipient, bech32.encode("age1yubikey", bytes(32)), "plugin"),
     (Recipient, "ssh-ed25519 AAAA", "SSH"),
@@ -133,7 +227,7 @@ WRONG_TEXTS = [
     (Identity, bech32.encode("age-secret-key-pq-", bytes(31)), "32 bytes, not 31"),
     (Recipient, bech32.encode("age1torchkem", b"\x06future" + bytes(9)), "Upgrade"),
     (Recipient, bech32.encode("age1pq", b"\xff" * 1216), "not a valid"),
-    (Recipient, bech32.encode("age1pq", RECIPIENT._public_key[:-32] + (1).to_bytes(32, "little")), "not a valid"),
+    (Recipient, bech32.encode("age1pq", RECIPIENT._key.data[:-32] + (1).to_bytes(32, "little")), "not a valid"),
     (Recipient, "age1pq1" + "q" * 70_000, "characters long"),
 ]
 
@@ -156,7 +250,7 @@ def test_keys_in_the_wrong_place(tmp_path):
         saved(0, [])
     with pytest.raises(InvalidKeyError, match=r"Use Identity\.parse"):
         Identity.load(SECRET)
-    with pytest.raises(InvalidKeyError, match="over 16 MiB"):
+    with pytest.raises(InvalidKeyError, match="limit of 16 MiB"):
         Identity.load("/dev/zero")
 
 
@@ -164,30 +258,6 @@ def test_keys_pickle_and_their_reprs_hide_the_secret():
     assert pickle.loads(pickle.dumps(IDENTITY)).secret_text() == SECRET
     assert {pickle.loads(pickle.dumps(RECIPIENT))} == {RECIPIENT}
     assert str(IDENTITY) == repr(IDENTITY) == f"<Identity of <Recipient x-wing {PUBLIC[:16]}...{PUBLIC[-8:]}>>"
-
-
-def kms(ciphertext):
-    return as_bytes(torchkem.get("x-wing").decaps(row(IDENTITY._secret), row(ciphertext)))
-
-
-def test_an_external_identity():
-    remote, asked = pickle.loads(pickle.dumps(Identity.external(RECIPIENT, kms))), []
-    data = saved([1], [Identity.generate().recipient, RECIPIENT, RECIPIENT])
-
-    assert (
-        loaded(data, remote) == loaded(data, Identity.external(RECIPIENT, lambda c: asked.append(c) or kms(c))) == [1]
-    )
-    assert [len(ciphertext) for ciphertext in asked] == [1120, 1120]
-    with pytest.raises(TypeError, match="kept elsewhere"):
-        remote.secret_text()
-    for decapsulate, error in [
-        (lambda _: bytes(32), torchkem.WrongKeyError),
-        (lambda _: bytes(31), ValueError),
-        (lambda _: None, TypeError),
-        (lambda _: os.stat("/no/such/service"), FileNotFoundError),
-    ]:
-        with pytest.raises(error):
-            loaded(data, Identity.external(RECIPIENT, decapsulate))
 
 
 DRAWS = {

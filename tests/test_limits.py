@@ -23,7 +23,7 @@ from torchkem.checkpoint import dict_keys, index, loading
 def test_refusals_under_a_cap_on_memory(tmp_path):
     outcomes = json.loads(python("tests/past_limits.py", tmp_path))
     assert [outcomes.pop(f"planted {kind}")[1] for kind in ("bytes", "tensor")] == ["MemoryError", "RuntimeError"]
-    assert len(outcomes) == 54
+    assert len(outcomes) == 60
     for name, (words, error, message, cpu_seconds) in outcomes.items():
         assert error in ("CorruptFileError", "InvalidKeyError"), name
         assert words in message, name

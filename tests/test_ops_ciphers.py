@@ -14,8 +14,8 @@ from reference.age import CHUNK
 from support import PAST_FEW_POINTS, as_bytes, byte_rows, misaligned, row, rows, seeded
 
 from torchkem import ops
-from torchkem.age.host import to_tensor
-from torchkem.age.keys import LOW_ORDER_POINTS
+from torchkem.age.file_key import LOW_ORDER_POINTS
+from torchkem.host import to_tensor
 
 pytestmark = pytest.mark.kernels
 KEY = seeded("key", 32)

@@ -30,15 +30,15 @@ TEXTS = {
     "file": IDENTITY._file_text(),
     "Windows file": "\ufeff" + IDENTITY._file_text().replace("\n", "\r\n"),
     "other scheme": OTHER,
-    "classic": bech32.encode("age-secret-key-", IDENTITY._secret).upper(),
+    "classic": bech32.encode("age-secret-key-", IDENTITY._key.secret).upper(),
     "PEM": PEM,
     "PEM on one line": PEM.replace("\n", "\\n"),
     "PEM's base64": BODY,
 }
 VALUES = [convert(text) for text in TEXTS.values() for convert in (str, str.encode, Path)]
-VALUES += [SECRET.encode("utf-16"), IDENTITY._secret, row(IDENTITY._secret), [SECRET]]
+VALUES += [SECRET.encode("utf-16"), IDENTITY._key.secret, row(IDENTITY._key.secret), [SECRET]]
 PARTS = [SECRET[30:46], OTHER[60:76], TEXTS["classic"][30:46], BODY[40:56]]
-PARTS += [repr(IDENTITY._secret)[6:30], re.sub(r"\s", "", str(row(IDENTITY._secret)))[12:30]]
+PARTS += [repr(IDENTITY._key.secret)[6:30], re.sub(r"\s", "", str(row(IDENTITY._key.secret)))[12:30]]
 
 KEM, SUITE, ONES = torchkem.get("ml-kem-512"), torchkem.hpke.Suite("ml-kem-512"), torch.ones(4, dtype=torch.uint8)
 KEYS = KEM.keygen()

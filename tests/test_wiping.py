@@ -2,14 +2,13 @@
 
 import pytest
 import torch
-from checkpoints import IDENTITY, RECIPIENT
 from support import REPRESENTATIVE, as_bytes, byte_rows, seeded, seeded_keys
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import torchkem
 from torchkem import ops
-from torchkem.age import stanzas
+from torchkem.age import post_quantum
 from torchkem.batch import running
 from torchkem.hpke import calls as hpke_calls
 from torchkem.hpke import schedule
@@ -117,11 +116,20 @@ def test_hpke(device, kdf, monkeypatch):
     assert memory.holding(secrets) == []
 
 
-def test_a_files_header(monkeypatch):
-    wrapping_cipher, secrets = stanzas._wrapping_cipher, []
-    monkeypatch.setattr(stanzas, "_wrapping_cipher", lambda *all: (secrets.append(all[2]), wrapping_cipher(*all))[1])
+@pytest.mark.parametrize("scheme", ["x-wing", "ml-kem-768"])
+def test_a_files_header(monkeypatch, scheme):
+    def watched(original, position):
+        def call(*arguments):
+            secrets.append(secret if isinstance(secret := arguments[position], bytes) else as_bytes(secret))
+            return original(*arguments)
+
+        return call
+
+    identity, secrets = torchkem.Identity.generate(scheme), []
+    monkeypatch.setattr(hpke_calls, "key_and_nonce", watched(schedule.key_and_nonce, 1))
+    monkeypatch.setattr(post_quantum, "hkdf", watched(post_quantum.hkdf, 0))
     with Memory() as memory:
-        assert torchkem.unseal(torchkem.seal([1], RECIPIENT), IDENTITY) == [1]
+        assert torchkem.unseal(torchkem.seal([1], identity.recipient), identity) == [1]
     assert len(secrets) == len(memory.seeds) == 2
     assert memory.holding(secrets) == []
 

@@ -6,17 +6,16 @@ import json
 import os
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
 import torchkem
-from torchkem import storage
-from torchkem.age import header, key_text, stanzas
+from torchkem import storage, terminal
+from torchkem.age import armor, key_file, key_text, stanzas
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.keys import VARIABLES, Identity, Recipient
+from torchkem.age.keys import VARIABLES, Identity, Key, Recipient
 from torchkem.checkpoint import tree
 from torchkem.checkpoint.loading import read_index
 from torchkem.errors import DecryptionError, holds_secret_key, printable
@@ -38,7 +37,7 @@ def keygen(options: argparse.Namespace) -> None:
 
         private, public = new_key_pems(options.scheme)
         _write_key(options, private, secret=True)
-        (sys.stderr if options.output == "-" else sys.stdout).write(public)
+        print(public, end="", file=sys.stderr if options.output == "-" else sys.stdout)
     else:
         identity = Identity.generate(options.scheme)
         _write_key(options, identity._file_text(), secret=True)
@@ -50,19 +49,21 @@ def _print_public_keys(options: argparse.Namespace) -> None:
     if options.format == "pem":
         from torchkem.key_files import load_key, public_pem
 
-        key = load_key(options.public_of, storage_options=options.storage_options)
+        ask = partial(terminal.ask_passphrase, options.public_of)
+        key = load_key(_file(options.public_of), ask, storage_options=options.storage_options)
         _write_key(options, public_pem(key.kem.name, key.public_key))
     else:
-        identities = Identity.load_all(options.public_of, storage_options=options.storage_options)
-        _write_key(options, "".join(f"{one.recipient}\n" for one in identities))
+        recipients = _recipients_of(_keys(Identity, [options.public_of], options))
+        _write_key(options, "".join(f"{one}\n" for one in recipients))
 
 
 def _write_key(options: argparse.Namespace, text: str, secret: bool = False) -> None:
     if options.output == "-":
+        output = terminal.standard_output()
         if secret:
             with suppress(io.UnsupportedOperation):  # a stream in memory
-                local.make_private(sys.stdout.fileno())
-        sys.stdout.write(text)
+                local.make_private(output.fileno())
+        output.write(text)
         return
     path = storage.place_of(options.output, options.storage_options)
     try:
@@ -74,7 +75,7 @@ def _write_key(options: argparse.Namespace, text: str, secret: bool = False) -> 
 def encrypt(options: argparse.Namespace) -> None:
     recipients = _recipients(options)
     if options.identity or (not recipients and _has_identity_in_env()):
-        recipients += [identity.recipient for identity in _identities(options)]
+        recipients += _recipients_of(_identities(options))
     if not recipients:
         raise ValueError(_NOBODY)
     if folders := _folders(options):
@@ -98,17 +99,15 @@ def decrypt(options: argparse.Namespace) -> None:
 
 
 def verify(options: argparse.Namespace) -> None:
-    source = sys.stdin.buffer if options.input == "-" else options.input
-    keys, shown = _identities(options), sys.stderr.isatty()
+    source, keys, shown = _file(options.input), _identities(options), sys.stderr.isatty()
     torchkem.verify(source, keys, progress=shown, storage_options=options.storage_options)
 
 
 def rekey(options: argparse.Namespace) -> None:
     if not (recipients := _recipients(options)):
         raise ValueError(_NOBODY)
-    source = sys.stdin.buffer if options.input == "-" else options.input
-    output = _standard_output() if options.output == "-" else options.output
-    keys, shown = _identities(options), sys.stderr.isatty()
+    output = terminal.binary_output() if options.output == "-" else options.output
+    source, keys, shown = _file(options.input), _identities(options), sys.stderr.isatty()
     torchkem.rekey(source, keys, recipients, output, progress=shown, storage_options=options.storage_options)
 
 
@@ -118,16 +117,17 @@ def _list(what: str, items: list[Item]) -> None:
 
 
 def inspect(options: argparse.Namespace) -> None:
+    terminal.standard_output()
     with open_source(_input(options)) as source:
-        if not options.identity and not _has_identity_in_env():
-            _print_recipients(header.read(source.read_bytes).stanzas)
+        if not _has_identity(options):
+            print("recipients:", stanzas.summary(armor.read_header(source)[1].stanzas))
             print("Give -i KEY_FILE to list the tensors.")
             return
         decryptor = Decryptor(source, _identities(options), CPU)
         found = read_index(decryptor)
 
     names = tree.stored_names(found.metadata, found.entries)
-    _print_recipients(decryptor.stanzas)
+    print("recipients:", stanzas.summary(decryptor.stanzas))
     for key, value in tree.callers_metadata(found.metadata).items():
         print(printable(f"metadata: {key} = {value}"))
     print(f"tensors: {len(names)}, in {found.data_end - found.data_begin:,} bytes")
@@ -138,28 +138,39 @@ def inspect(options: argparse.Namespace) -> None:
         print(printable(f"  {name:<{width}}  {entry.stored_dtype:<4}  {entry.stored_shape}{tie}"))
 
 
-def _print_recipients(found: Sequence[header.Stanza]) -> None:
-    counts = Counter(map(stanzas.scheme_of, found))
-    print("recipients:", ", ".join(f"{count} of {scheme}" for scheme, count in counts.items()))
-
-
 def _recipients(options: argparse.Namespace) -> list[Recipient]:
     for text in options.recipient:
         if os.path.isfile(text):
             raise ValueError(f"-r takes a public key's text. For the file {text}, use -R.")
-    recipients = [Recipient.parse(text) for text in options.recipient]
-    for path in options.recipients_file:
-        recipients += Recipient.load_all(path, storage_options=options.storage_options)
-    return recipients
+    return [*map(Recipient.parse, options.recipient), *_keys(Recipient, options.recipients_file, options)]
+
+
+def _recipients_of(identities: list[Identity]) -> list[Recipient]:
+    """Classic keys are left out. If there are no others, asking for their recipients gives the error."""
+    fit = [one for one in identities if one._recipient] or identities
+    if left_out := len(identities) - len(fit):
+        _warn(f"{left_out} of the keys are left out, since a classic X25519 key is not post-quantum.")
+    return [one.recipient for one in fit]
+
+
+def _keys(kind: type[Key], paths: list[str], options: argparse.Namespace) -> list[Key]:
+    load_all = partial(kind.load_all, storage_options=options.storage_options)
+    return [key for path in paths for key in load_all(_file(path), partial(terminal.ask_passphrase, path))]
 
 
 def _has_identity_in_env() -> bool:
     return any(map(os.environ.get, VARIABLES))
 
 
+def _has_identity(options: argparse.Namespace) -> bool:
+    return bool(options.identity or options.passphrase or _has_identity_in_env())
+
+
 def _identities(options: argparse.Namespace) -> list[Identity]:
-    load_all = partial(Identity.load_all, storage_options=options.storage_options)
-    return [identity for path in options.identity for identity in load_all(path)] or Identity.from_env()
+    found = _keys(Identity, options.identity, options)
+    if not found and _has_identity_in_env():
+        found = Identity.from_env()
+    return [*found, Identity.from_passphrase(terminal.ask_passphrase(options.input))] if options.passphrase else found
 
 
 def _folders(options: argparse.Namespace) -> tuple[Place, Place] | None:
@@ -171,22 +182,20 @@ def _folders(options: argparse.Namespace) -> tuple[Place, Place] | None:
     return source, storage.place_of(options.output, options.storage_options)
 
 
+def _file(argument: str) -> File:
+    return terminal.standard_input() if argument == "-" else argument
+
+
 def _input(options: argparse.Namespace) -> File | Place:
-    return sys.stdin.buffer if options.input == "-" else storage.place_of(options.input, options.storage_options)
-
-
-def _standard_output() -> File:
-    if sys.stdout.isatty():
-        raise ValueError("the output is binary, so it is not written to a terminal. Give -o FILE.")
-    return sys.stdout.buffer
+    return storage.locate(_file(options.input), options.storage_options)
 
 
 def _output(options: argparse.Namespace) -> File | Place:
     if options.output == "-":
-        return _standard_output()
+        return terminal.binary_output()
     output, source = storage.place_of(options.output, options.storage_options), _input(options)
     if isinstance(source, Place) and output.size() is not None and source.key() == output.key():
-        key_text.refuse_to_replace_keys(output)  # the graver of the two
+        key_file.refuse_to_replace_keys(output)  # the graver of the two
         raise ValueError(f"{output} is both the input and the output.")
     return output
 
@@ -209,17 +218,16 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(action: Any, summary: str, flags: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(action.__name__, help=summary, description=summary)
-        sub.set_defaults(run=action)
+        sub.set_defaults(run=action, parser=sub, passphrase=False, identity=[], recipients_file=[], input=None)
         if "r" in flags:
             sub.add_argument("-r", "--recipient", action="append", default=[], help="a public key; may be repeated")
-            sub.add_argument("-R", "--recipients-file", action="append", default=[], metavar="FILE", help="public keys")
+            sub.add_argument("-R", "--recipients-file", action="append", default=[], metavar="FILE", help="keys, or -")
         if "i" in flags:
-            needed = action in (decrypt, verify, rekey) and not _has_identity_in_env()
-            about = f"a key file; default: {' and '.join(VARIABLES)}"
-            sub.add_argument(
-                "-i", "--identity", action="append", default=[], required=needed, metavar="FILE", help=about
-            )
+            about = f"a key file, or - for standard input; default: {' and '.join(VARIABLES)}"
+            sub.add_argument("-i", "--identity", action="append", default=[], metavar="FILE", help=about)
             sub.add_argument("input", nargs="?", default="-", help="default: standard input")
+        if "p" in flags:
+            sub.add_argument("-p", "--passphrase", action="store_true", help="ask for one, for a file from `age -p`")
         if "o" in flags:
             default, about = (None, "in place") if action is rekey else ("-", "standard output")
             sub.add_argument("-o", "--output", default=default, metavar="PATH", help=f"default: {about}")
@@ -237,32 +245,45 @@ def _parser() -> argparse.ArgumentParser:
         default="age",
         help="age (the default) for checkpoints; pem for load_key, OpenSSL and cryptography",
     )
-    sub.add_argument("-y", dest="public_of", metavar="FILE", help="make no key; print the public key of this key file")
+    about = "make no key; print the public key of this key file, or of standard input"
+    sub.add_argument("-y", dest="public_of", nargs="?", const="-", metavar="FILE", help=about)
     command(encrypt, "encrypt a file, or the tensor files of a folder", "rio")
-    command(decrypt, "decrypt a file or a folder", "io")
-    command(verify, "read every chunk of a file, a folder or a distributed checkpoint", "i")
-    command(rekey, "encrypt a file, a folder or a distributed checkpoint again, to other recipients", "rio")
-    command(inspect, "list a file's recipients and, with a key, its tensors", "i")
+    command(decrypt, "decrypt a file or a folder", "ipo")
+    command(verify, "read every chunk of a file, a folder or a distributed checkpoint", "ip")
+    command(rekey, "encrypt a file, a folder or a distributed checkpoint again, to other recipients", "ripo")
+    command(inspect, "list a file's recipients and, with a key, its tensors", "ip")
     command(info, "print the build and the devices", "")
     return parser
 
 
 def info(options: argparse.Namespace) -> None:
-    print(describe())
+    print(describe(), file=terminal.standard_output())
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    options = _parser().parse_args(arguments)
+    if options.run in (decrypt, verify, rekey) and not _has_identity(options):
+        options.parser.error("give a key file with -i/--identity, or -p for a passphrase")
+    if sum(name in ("-", "/dev/stdin") for name in (options.input, *options.identity, *options.recipients_file)) > 1:
+        options.parser.error("standard input can give either one key file or the input. Name a file for the other")
+    return options
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    terminal.silence_closed_errors()
     # Before the parser, whose errors repeat arguments. A shell may have split the key into several.
     if holds_secret_key(" ".join(sys.argv[1:] if arguments is None else arguments)):
         _fail("an argument holds a secret key's text. -i takes the path of its file, and -r takes a public key.")
-    options = _parser().parse_args(arguments)
+    options = _parse(arguments)
     try:
         with warnings.catch_warnings(), before_dying(local.remove_temporary_files):
             warnings.showwarning = _warn
             options.run(options)
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        if sys.stdout:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         sys.exit(1)
     except KeyboardInterrupt:
         while True:  # a second Ctrl-C may have stopped the removal of a plain folder

@@ -8,9 +8,15 @@ _SECRET_KEY = re.compile(
     r"|(M..CAQAw|MII...IBADA)[\w+/]{40}"
 )
 
+EMPTY = "the file is empty, or it is an open file that stands at its end and needs seek(0)."
+
 
 class InvalidKeyError(ValueError):
     """A key fails the check that its standard demands, or its text is not that of a key."""
+
+
+class OtherKindError(InvalidKeyError):
+    """Not damaged, but of no use here. A file of identities may hold such keys beside those that are."""
 
 
 class DecryptionError(Exception):

@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.age import header, stanzas
+from torchkem.age import armor, header, stanzas
 from torchkem.age.encrypt import NONCE_BYTES, fingerprint, growing_ranges, header_mac, payload_key, ranges, window_bytes
-from torchkem.age.host import to_bytes
-from torchkem.age.keys import Identity
 from torchkem.errors import CorruptFileError
+from torchkem.host import to_bytes
 from torchkem.ops.ciphers import CHUNK_BYTES, SEALED_CHUNK_BYTES, TAG_BYTES
 from torchkem.storage.sources import Source, Span
 from torchkem.storage.transfer import Uploader
@@ -51,9 +50,9 @@ class Decryptor:
     """
 
     def __init__(
-        self, source: Source, identities: Sequence[Identity], device: torch.device, reads_all: bool = False
+        self, source: Source, identities: Sequence[stanzas.Unwrapper], device: torch.device, reads_all: bool = False
     ) -> None:
-        head = header.read(source.read_bytes)
+        source, head = armor.read_header(source)
         file_key = stanzas.unwrap(head.stanzas, identities)
         if not hmac.compare_digest(header_mac(file_key, head.authenticated), head.mac):
             raise header.damaged("its MAC is wrong")

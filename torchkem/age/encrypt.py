@@ -1,6 +1,7 @@
 """Writing an age file."""
 
 import functools
+import hmac
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -8,8 +9,8 @@ from torch import Tensor
 
 from torchkem import ops
 from torchkem.age import header, stanzas
-from torchkem.age.host import random_bytes, to_tensor
-from torchkem.age.keys import Recipient
+from torchkem.age.file_key import FILE_KEY_BYTES, hkdf
+from torchkem.host import random_bytes, to_tensor
 from torchkem.ops.ciphers import CHUNK_BYTES, TAG_BYTES
 
 NONCE_BYTES = 16
@@ -43,7 +44,7 @@ def sealed_size(plain_bytes: int) -> int:
 
 
 def payload_key(file_key: bytes, nonce: bytes) -> Tensor:
-    return to_tensor(stanzas.hkdf(file_key, nonce, "payload"))
+    return to_tensor(hkdf(file_key, nonce, "payload"))
 
 
 def fingerprint(file_key: bytes, nonce: bytes) -> bytes:
@@ -52,23 +53,23 @@ def fingerprint(file_key: bytes, nonce: bytes) -> bytes:
     It does not cover the payload. The writer and every recipient know the file key, so any of them can make another
     file with the same fingerprint.
     """
-    return stanzas.hkdf(file_key, nonce, "torchkem/fingerprint")
+    return hkdf(file_key, nonce, "torchkem/fingerprint")
 
 
 def header_mac(file_key: bytes, authenticated: bytes) -> bytes:
-    return stanzas.hmac_sha256(stanzas.hkdf(file_key, b"", "header"), authenticated)
+    return hmac.digest(hkdf(file_key, b"", "header"), authenticated, "sha256")
 
 
 @functools.lru_cache(16)
-def _preamble_size(*recipients: Recipient) -> int:
+def _preamble_size(*recipients: stanzas.Wrapper) -> int:
     return len(header.write(stanzas.placeholders(recipients), lambda _: bytes(32))) + NONCE_BYTES
 
 
 class Encryptor:
     """One file under a new file key: `preamble()`, then its payload. Chunk numbers only go up, so none repeats."""
 
-    def __init__(self, recipients: Sequence[Recipient]) -> None:
-        self._recipients, secret = recipients, random_bytes(stanzas.FILE_KEY_BYTES + NONCE_BYTES)
+    def __init__(self, recipients: Sequence[stanzas.Wrapper]) -> None:
+        self._recipients, secret = recipients, random_bytes(FILE_KEY_BYTES + NONCE_BYTES)
         self._file_key, self._nonce = secret[:-NONCE_BYTES], secret[-NONCE_BYTES:]
         self._key = payload_key(self._file_key, self._nonce)
         self._next_chunk = 0
@@ -76,7 +77,7 @@ class Encryptor:
 
     def preamble(self) -> bytes:
         """The header and the nonce. The payload does not depend on them, so a GPU can be sealing it meanwhile."""
-        wrapped = stanzas.wrap(self._file_key, self._recipients)
+        wrapped = [recipient.wrap(self._file_key) for recipient in self._recipients]
         return header.write(wrapped, lambda text: header_mac(self._file_key, text)) + self._nonce
 
     def fingerprint(self) -> bytes:

@@ -15,7 +15,7 @@ import torch
 from torchkem import storage
 from torchkem.age.decrypt import Decryptor
 from torchkem.age.encrypt import Encryptor, sealed_size, window_bytes
-from torchkem.age.key_text import refuse_to_replace_keys
+from torchkem.age.key_file import refuse_to_replace_keys
 from torchkem.age.keys import Identity, Recipient, one_or_several
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.memory import CPU

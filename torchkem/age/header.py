@@ -6,23 +6,25 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from torchkem.errors import CorruptFileError
+from torchkem.age.file_key import has_low_order
+from torchkem.errors import EMPTY, CorruptFileError
 
 INTRO = b"age-encryption.org/v1\n"
 MAX_STANZAS = 1024
 MAX_LINE_BYTES = MAX_BODY_BYTES = 64 << 10
 MAX_HEADER_BYTES = 32 << 20  # the most recipients of the largest scheme take 29 MiB
+READ_BYTES = 8192
 
 _COLUMNS = 64
 _STANZA_LINE = re.compile(r"->(?: [!-~]++)++")
 _FULL_LINES = re.compile(rb"(?:.{%d}\n)++" % _COLUMNS)
-_READ_BYTES = 8192
 
 # What else people pass as an encrypted file, by how it starts.
 _MISTAKES = {
-    rb"\Z": "the file is empty.",
-    rb"\s*-----BEGIN AGE": "this age file is ASCII-armored. Convert it with "
-    "`age -d -i KEY FILE | torchkem encrypt -r RECIPIENT -o NEW_FILE`, or encrypt it again without `-a`.",
+    rb"\Z": EMPTY,
+    rb"(?i).*-----\s*BEGIN AGE": "this age file's ASCII armor is damaged: it must start with exactly the line "
+    "-----BEGIN AGE ENCRYPTED FILE-----, after at most 1024 bytes of white space.",
+    rb".{0,3}-\0-\0-\0-\0-\0B": "this ASCII-armored file was saved as UTF-16. Convert it to UTF-8.",
     rb"age-encryption.org/v1\r|\xef\xbb\xbfage-|\xff\xfea\0g\0e\0-": "this age file was damaged by being treated as "
     "text (its line ends or its encoding changed). Copy it again in binary mode; in PowerShell, use -o and not >.",
     rb"age-encryption.org/v[2-9]": "this file is in a newer age format. Upgrade torchkem.",
@@ -40,6 +42,27 @@ class Stanza(NamedTuple):
     kind: str
     arguments: Sequence[str]
     body: bytes
+
+    def expect(self, arguments: int, body_bytes: int) -> "Stanza":
+        if len(self.arguments) != arguments:
+            raise damaged(f"a recipient of kind {self.kind} has the wrong number of arguments")
+        self._sized(self.body, body_bytes)
+        return self
+
+    def argument(self, size: int) -> bytes:
+        """The first one, decoded."""
+        return self._sized(decode_base64(self.arguments[0]), size)
+
+    def share(self, size: int) -> bytes:
+        """The same, where it ends in an X25519 point."""
+        if has_low_order(share := self.argument(size)):
+            raise damaged("an X25519 share has low order")
+        return share
+
+    def _sized(self, part: bytes, size: int) -> bytes:
+        if len(part) != size:
+            raise damaged(f"a recipient of kind {self.kind} has the wrong length")
+        return part
 
 
 class Header(NamedTuple):
@@ -75,16 +98,16 @@ def write(stanzas: Sequence[Stanza], mac_of: Callable[[bytes], bytes]) -> bytes:
     return authenticated + f" {encode_base64(mac_of(authenticated))}\n".encode()
 
 
-def read(read_at: Callable[[int, int], bytes]) -> Header:
-    """`read_at(offset, size)` gives the file's bytes, and fewer only at its end."""
-    lines = _Lines(read_at)
+def read(read_at: Callable[[int, int], bytes], start: bytes | None = None) -> Header:
+    """`read_at(offset, size)` gives the file's bytes, and fewer only at its end. `start` is its first READ_BYTES."""
+    lines = _Lines(read_at, read_at(0, READ_BYTES) if start is None else start)
     stanzas: list[Stanza] = []
     while not (line := lines.next()).startswith("--- "):
         if not _STANZA_LINE.fullmatch(line):
             raise damaged("a line is neither a recipient nor the MAC")
         if len(stanzas) == MAX_STANZAS:
             raise CorruptFileError(f"the file has more than the limit of {MAX_STANZAS} recipients.")
-        _, kind, *arguments = line.split(" ", 3)  # no known kind has two arguments, and a line may have 32,000
+        _, kind, *arguments = line.split(" ", 4)  # no known kind has three arguments, and a line may have 32,000
         stanzas.append(Stanza(kind, arguments, lines.body()))
 
     mac = decode_base64(line[4:])
@@ -95,9 +118,8 @@ def read(read_at: Callable[[int, int], bytes]) -> Header:
 
 
 class _Lines:
-    def __init__(self, read_at: Callable[[int, int], bytes]) -> None:
-        self.read_at = read_at
-        self.seen = bytearray(read_at(0, _READ_BYTES))
+    def __init__(self, read_at: Callable[[int, int], bytes], start: bytes) -> None:
+        self.read_at, self.seen = read_at, bytearray(start)
         self.position = len(INTRO)
         if not self.seen or not INTRO.startswith(self.seen[: len(INTRO)]):
             raise CorruptFileError(next(say for start, say in _MISTAKES.items() if re.match(start, self.seen, re.S)))
@@ -108,7 +130,7 @@ class _Lines:
                 raise damaged(f"a line is over the limit of {MAX_LINE_BYTES} bytes")
             if len(self.seen) > MAX_HEADER_BYTES:
                 raise damaged(f"it is over the limit of {MAX_HEADER_BYTES >> 20} MiB")
-            if not (more := self.read_at(len(self.seen), _READ_BYTES)):
+            if not (more := self.read_at(len(self.seen), READ_BYTES)):
                 raise CorruptFileError("the file is cut short, inside its header.")
             self.seen += more
         line, self.position = self.seen[self.position : end], end + 1

@@ -2,59 +2,83 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Self, TypeVar
 
-from torchkem.age import key_text
-from torchkem.age.host import random_bytes, take_rows, to_bytes, to_rows, to_tensor
+from torchkem import key_input
+from torchkem.age import classic, key_file, key_text, post_quantum
+from torchkem.age.header import Stanza
 from torchkem.age.key_text import PUBLIC, SECRET, X_WING, storage_kem
 from torchkem.eager import outside_graphs, refuse_recording
-from torchkem.errors import InvalidKeyError, holds_secret_key
-from torchkem.kem import Decapsulator
-from torchkem.storage import Location, Options, Place, place_of
+from torchkem.errors import EMPTY, InvalidKeyError, OtherKindError, holds_secret_key
+from torchkem.host import random_bytes, to_bytes, to_tensor
+from torchkem.key_input import Passphrase
+from torchkem.storage import File, Location, Options, Place, place_of
 from torchkem.storage.place import not_a_path, path_of
 
 Key = TypeVar("Key", "Recipient", "Identity")
+_Secret = post_quantum.SecretKey | post_quantum.ExternalKey | classic.X25519Key | classic.Passphrase
 
 VARIABLES = "TORCHKEM_IDENTITY", "TORCHKEM_IDENTITY_FILE"
 
-_P = 2**255 - 19
-_ORDER_8 = 0xB8495F16056286FDB1329CEB8D09DA6AC49FF1FAE35616AEB8413B7C7AEBE0
-LOW_ORDER_POINTS = {0, 1, _P - 1, _ORDER_8, pow(_ORDER_8, -1, _P)}  # on the curve and on its twist
-
-
-def has_low_order(x_wing_value: bytes) -> bool:
-    """Whether this public key or ciphertext ends in a point that X25519 always takes to zero."""
-    return int.from_bytes(x_wing_value[-32:], "little") % 2**255 % _P in LOW_ORDER_POINTS
-
 
 class _TextKey:
-    """A key that has a text form, of which a file holds one to a line."""
+    """A key that has a text form. A file holds one to a line, or in a PEM block, or is one key in DER."""
+
+    _skips_other_kinds: bool
 
     @classmethod
     def parse(cls, text: str) -> Self:
         """The one key in `text`, which may also have blank lines and comments."""
-        return cls._only(key_text.parse_lines(text, cls._from_line, "the text"), "the text")
+        key_text.refuse_path(text, "the text", f"{cls.__name__}.load reads a file.")
+        return cls._only(cls._from_text(text, "the text"), "the text")
 
     @classmethod
-    def load(cls, path: Location, *, storage_options: Options = None) -> Self:
-        """The one key in a file, at a path or a URL."""
-        return cls._only(cls.load_all(path, storage_options=storage_options), str(cls._place(path, storage_options)))
+    def load(cls, path: File, passphrase: Passphrase = None, *, storage_options: Options = None) -> Self:
+        """The one key in a file, at a path or a URL, or open. `passphrase` may be a function that asks for it."""
+        keys = cls.load_all(path, passphrase, storage_options=storage_options)
+        return cls._only(keys, _name_of(cls._locate(path, storage_options)))
 
     @classmethod
-    def load_all(cls, path: Location, *, storage_options: Options = None) -> list[Self]:
-        """Every key in a file, at a path or a URL."""
-        place = cls._place(path, storage_options)
-        return key_text.parse_lines(key_text.read_file(place), cls._from_line, str(place))
+    def load_all(cls, path: File, passphrase: Passphrase = None, *, storage_options: Options = None) -> list[Self]:
+        """Every key in such a file."""
+        file, ask = cls._locate(path, storage_options), key_input.on_demand(passphrase, "passphrase")
+        try:
+            if not (data := key_file.read(file, ask)):
+                raise InvalidKeyError(f"it holds no key: {EMPTY}")
+            if key_file.is_der(data):
+                return [cls._from_pem(data, ask)]
+        except InvalidKeyError as error:
+            raise InvalidKeyError(f"{_name_of(file)}: {error}") from None
+        return cls._from_text(key_input.text_of(data), _name_of(file), ask)
 
     @classmethod
-    def _place(cls, path: Location, options: Options) -> Place:
+    def _locate(cls, path: File, options: Options) -> File | Place:
+        if not isinstance(path, str | bytes | os.PathLike):
+            return path
         advice = f"Use {cls.__name__}.parse."
-        name = path_of(path, advice)
-        if isinstance(path, str) and path.strip().lower().startswith(tuple(f"{p}1" for p in (*PUBLIC, *SECRET))):
+        starts = (*(f"{prefix}1" for prefix in (*PUBLIC, *SECRET)), "-----begin ")
+        if isinstance(path, str) and path.strip().lower().startswith(starts):
             raise not_a_path(advice)
-        return place_of(name, options)
+        return place_of(path_of(path, advice), options)
+
+    @classmethod
+    def _from_text(cls, text: str, source: str, ask: Callable[[], bytes] | None = None) -> list[Self]:
+        from_pem = partial(cls._from_pem, ask=ask or key_input.on_demand(None, "passphrase"))
+        return key_text.parse(text, source, cls._from_line, from_pem, cls._skips_other_kinds)
+
+    @classmethod
+    def _from_pem(cls, data: bytes, ask: Callable[[], bytes]) -> Self:
+        from torchkem.key_files.loading import parse  # which imports the ASN.1 library
+
+        kem, public_key, secret_key = parse(data, ask)
+        return cls._from_parts(kem.name, to_bytes(public_key), None if secret_key is None else to_bytes(secret_key))
+
+    @classmethod
+    def _from_parts(cls, scheme: str, public_key: bytes, secret_key: bytes | None) -> Self:
+        raise NotImplementedError
 
     @classmethod
     def _from_line(cls, line: str) -> Self:
@@ -67,36 +91,49 @@ class _TextKey:
         return keys[0]
 
 
+def _name_of(file: File | Place) -> str:
+    return str(file) if isinstance(file, Place) else "the key file"
+
+
 class Recipient(_TextKey):
     """A public key that files are encrypted to. `str()` gives its text."""
 
+    _skips_other_kinds = False  # or someone who is listed could not open the file
+
     def __init__(self, scheme: str, public_key: bytes) -> None:
-        self._kem = kem = storage_kem(scheme)
-        if len(public_key) != kem.public_key_bytes:
-            raise InvalidKeyError(f"{kem.name} public keys have {kem.public_key_bytes} bytes, not {len(public_key)}.")
-        if not kem.is_valid_public_key(to_tensor(public_key)) or (kem.name == X_WING and has_low_order(public_key)):
-            raise InvalidKeyError(f"this is not a valid {kem.name} public key. Ask its owner for a new one.")
-        self._public_key = public_key
+        kem = storage_kem(scheme)
+        self._key = post_quantum.type_of(kem.name)(kem, public_key)
+
+    @property
+    def scheme(self) -> str:
+        return self._key.kem.name
+
+    def wrap(self, file_key: bytes) -> Stanza:
+        """This recipient's part of a file's header, under a new encapsulation."""
+        return self._key.format(self.scheme, self._key.seal(file_key))
 
     @classmethod
     def _from_line(cls, line: str) -> Self:
         return cls(*key_text.decode(PUBLIC, line))
 
+    @classmethod
+    def _from_parts(cls, scheme: str, public_key: bytes, secret_key: bytes | None) -> Self:
+        if secret_key is not None:
+            raise InvalidKeyError(key_text.IS_SECRET)
+        return cls(scheme, public_key)
+
     def __str__(self) -> str:
-        return key_text.encode(PUBLIC, self._kem.name, self._public_key)
+        return key_text.encode(PUBLIC, self.scheme, self._key.data)
 
     def __repr__(self) -> str:
         text = str(self)
-        return f"<Recipient {self._kem.name} {text[:16]}...{text[-8:]}>"
+        return f"<Recipient {self.scheme} {text[:16]}...{text[-8:]}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Recipient) and (self._kem.name, self._public_key) == (
-            other._kem.name,
-            other._public_key,
-        )
+        return isinstance(other, Recipient) and (self.scheme, self._key.data) == (other.scheme, other._key.data)
 
     def __hash__(self) -> int:
-        return hash(self._public_key)
+        return hash(self._key.data)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipient.parse, (str(self),)
@@ -105,18 +142,29 @@ class Recipient(_TextKey):
 class Identity(_TextKey):
     """A secret key that opens files. Its `str` and `repr` hide the secret; its pickle holds it."""
 
+    _skips_other_kinds = True
+    _key: _Secret
+    _recipient: Recipient | None = None
+
     def __init__(self, recipient: Recipient, secret: bytes | Callable[[bytes], bytes]) -> None:
-        self._recipient = recipient
-        self._secret = secret  # the keygen coins, or what decapsulates for a key that is kept elsewhere
-        self._prepared: Decapsulator | None = None
+        self._recipient, public = recipient, recipient._key
+        self._key = (
+            post_quantum.ExternalKey(public, secret) if callable(secret) else post_quantum.SecretKey(public, secret)
+        )
+
+    @classmethod
+    def _of(cls, key: _Secret, recipient: Recipient | None = None) -> Self:
+        identity = cls.__new__(cls)
+        identity._key, identity._recipient = key, recipient
+        return identity
 
     @classmethod
     def generate(cls, scheme: str = X_WING) -> Self:
         """A new key. The `age` command can use X-Wing keys, and no others. A research scheme gives a warning."""
         identity = cls._drawn(scheme)
-        if (kem := identity._recipient._kem).status == "research":
+        if storage_kem(scheme).status == "research":
             advice = "Use x-wing or ML-KEM for data that must stay secret."
-            warnings.warn(f"{kem.name} is a research scheme, not a standard. {advice}", stacklevel=2)
+            warnings.warn(f"{identity.scheme} is a research scheme, not a standard. {advice}", stacklevel=2)
         return identity
 
     @classmethod
@@ -133,70 +181,95 @@ class Identity(_TextKey):
             raise InvalidKeyError(f"no identity: set {VARIABLES[1]} to a key file, or {VARIABLES[0]} to a key's text.")
         if holds_secret_key(path):
             raise InvalidKeyError(f"{VARIABLES[1]} takes a file's path. A key's text goes in {VARIABLES[0]}.")
-        found = key_text.parse_lines(text, cls._from_line, VARIABLES[0]) if text else []
-        return found + (cls.load_all(path) if path else [])
+        key_text.refuse_path(text, VARIABLES[0], f"A path goes in {VARIABLES[1]}.")
+        return (cls._from_text(text, VARIABLES[0]) if text else []) + (cls.load_all(path) if path else [])
 
     @classmethod
-    def external(cls, recipient: Recipient, decapsulate: Callable[[bytes], bytes]) -> Self:
-        """A key kept elsewhere, as in a KMS. `decapsulate` takes a KEM ciphertext and returns its shared secret."""
+    def from_passphrase(cls, text: str | bytes) -> Self:
+        """Opens files that `age -p` wrote, so that `rekey` can move them to a key. It has no recipient."""
+        if not (secret := key_input.encoded(text, "a passphrase")):
+            raise InvalidKeyError("the passphrase is empty.")
+        return cls._of(classic.Passphrase(secret))
+
+    @classmethod
+    def external(
+        cls, recipient: Recipient, decapsulate: Callable[[bytes], bytes], max_calls: int | None = None
+    ) -> Self:
+        """A key kept elsewhere, as in a KMS. `decapsulate` takes a KEM ciphertext and returns its shared secret.
+
+        It is called for each of a file's recipients of its scheme until one fits, but at most `max_calls` times.
+
+            Identity.external(Recipient.load("kms.der"), decapsulate, max_calls=1)
+        """
         if not isinstance(recipient, Recipient) or not callable(decapsulate):
             got = f"{type(recipient).__name__} and {type(decapsulate).__name__}"
             raise TypeError(f"Identity.external takes a Recipient and a function, got {got}.")
-        return cls(recipient, decapsulate)
+        if max_calls is not None and (type(max_calls) is not int or max_calls < 1):
+            raise ValueError("max_calls must be a positive int, or None for no limit.")
+        return cls._of(post_quantum.ExternalKey(recipient._key, decapsulate, max_calls), recipient)
+
+    @property
+    def scheme(self) -> str:
+        """A KEM's name, "X25519" for a classic key, or "scrypt" for a passphrase."""
+        return self._key.scheme
 
     @property
     def recipient(self) -> Recipient:
+        if self._recipient is None:
+            raise InvalidKeyError(
+                f"this identity ({self.scheme}) only opens older files: it is not post-quantum, or not a key, so "
+                f"nothing is encrypted to it. {key_text.MAKE_ONE}"
+            )
         return self._recipient
+
+    def unwrap(self, stanzas: Sequence[Stanza]) -> bytes | None:
+        """The file key, if one of a header's stanzas is for this identity."""
+        return self._key.unwrap(stanzas)
 
     def secret_text(self) -> str:
         """The secret key, as a line of a key file."""
-        if callable(self._secret):
-            raise TypeError("an external identity's secret is kept elsewhere, so it has no text.")
-        return key_text.encode(SECRET, self._recipient._kem.name, self._secret).upper()
+        return self._key.text()
 
     def save(self, path: Location, *, storage_options: Options = None) -> None:
         """Writes a key file that only its owner can read. Raises FileExistsError rather than overwrite anything."""
         place_of(path, storage_options).create_private(self._file_text().encode())
 
     def _file_text(self) -> str:
-        created = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        return f"# created: {created}\n# public key: {self._recipient}\n{self.secret_text()}\n"
-
-    def _shared_secrets(self, ciphertexts: list[bytes]) -> Iterable[bytes]:
-        kem = self._recipient._kem
-        if callable(self._secret):
-            # Lazily, since each call may cross a network.
-            return (_checked(self._secret(ciphertext), kem.shared_secret_bytes) for ciphertext in ciphertexts)
-        if self._prepared is None:  # no cached_property, whose lock a forked child could find taken
-            self._prepared = kem.decapsulator(kem.keygen(coins=to_tensor(self._secret)).secret_key)
-        return take_rows(self._prepared(to_rows(ciphertexts)))
+        public = f"# public key: {self._recipient}\n" if self._recipient else ""
+        return f"# created: {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}\n{public}{self.secret_text()}\n"
 
     @classmethod
     def _from_coins(cls, scheme: str, coins: bytes) -> Self:
         kem = storage_kem(scheme)
         if len(coins) != kem.keygen_coin_bytes:
             raise InvalidKeyError(f"{kem.name} identities have {kem.keygen_coin_bytes} bytes, not {len(coins)}.")
-        return cls(Recipient(kem.name, to_bytes(kem.keygen(coins=to_tensor(coins)).public_key)), coins)
+        return cls._from_parts(kem.name, to_bytes(kem.keygen(coins=to_tensor(coins)).public_key), coins)
 
     @classmethod
     def _from_line(cls, line: str) -> Self:
+        if secret := key_text.data_after(key_text.CLASSIC, line):
+            return cls._of(classic.X25519Key(secret))
         return cls._from_coins(*key_text.decode(SECRET, line))
 
+    @classmethod
+    def _from_parts(cls, scheme: str, public_key: bytes, secret_key: bytes | None) -> Self:
+        if secret_key is None:
+            raise OtherKindError(key_text.IS_PUBLIC)
+        return cls(Recipient(scheme, public_key), secret_key)
+
     def __repr__(self) -> str:
-        return f"<Identity of {self._recipient!r}>"
+        return f"<Identity of {self._recipient!r}>" if self._recipient else f"<Identity {self.scheme}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if callable(self._secret):
-            return Identity.external, (self._recipient, self._secret)
-        return Identity.parse, (self.secret_text(),)
-
-
-def _checked(secret: object, size: int) -> bytes:
-    if not isinstance(secret, bytes | bytearray | memoryview):
-        raise TypeError(f"an external identity's decapsulate must return bytes, got {type(secret).__name__}.")
-    if len(secret) != size:
-        raise ValueError(f"an external identity's decapsulate must return {size} bytes, got {len(secret)}.")
-    return bytes(secret)
+        """In public names, which later releases keep."""
+        match key := self._key:
+            case post_quantum.SecretKey():
+                return Identity, (self._recipient, key.secret)
+            case post_quantum.ExternalKey():
+                return Identity.external, (self._recipient, key.decapsulate, key.max_calls)
+            case classic.Passphrase():
+                return Identity.from_passphrase, (key.secret,)
+        return Identity.parse, (key.text(),)
 
 
 def one_or_several(keys: object, kind: type[Key]) -> list[Key]:

@@ -1,156 +1,80 @@
-"""Wrapping a file key for recipients, and unwrapping it with identities."""
+"""Wrapping a file key for all of a file's recipients, and unwrapping it with the first identity that fits."""
 
-import functools
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Protocol
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hashes, hmac
-from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from torchkem.age import post_quantum
+from torchkem.age.classic import Passphrase, X25519Key
+from torchkem.age.header import MAX_STANZAS, Stanza, damaged
+from torchkem.errors import CorruptFileError, WrongKeyError
 
-from torchkem import kem
-from torchkem.age.header import MAX_STANZAS, Stanza, damaged, decode_base64, encode_base64
-from torchkem.age.host import from_rows, take_rows, to_rows
-from torchkem.age.key_text import X_WING
-from torchkem.age.keys import Identity, Recipient, has_low_order
-from torchkem.errors import WrongKeyError
+# A file is as weak as its weakest stanza, and each of these has at least the strength of ML-KEM-768.
+MAY_MIX = "x-wing", "ml-kem-768", "ml-kem-1024"
 
-FILE_KEY_BYTES = 16
-
-_WRAPPED_BYTES = FILE_KEY_BYTES + 16
-_X_WING_KIND = "mlkem768x25519"
-_OTHER_KIND = "torchkem/"
-_HPKE_LABEL = b"HPKE-v1" + b"HPKE" + bytes.fromhex("647a 0001 0003")  # X-Wing, HKDF-SHA256, ChaCha20-Poly1305
-_HPKE_INFO = b"age-encryption.org/" + _X_WING_KIND.encode()
+_ADVICE = {
+    Passphrase.scheme: "It is encrypted with a passphrase: give the right one to Identity.from_passphrase, or with -p.",
+    X25519Key.scheme: "It is encrypted to a classic X25519 key, whose identity starts with AGE-SECRET-KEY-1.",
+}
 
 
-class _Wrapped(NamedTuple):
-    scheme: str
-    ciphertext: bytes
-    file_key: bytes
+class Wrapper(Hashable, Protocol):
+    @property
+    def scheme(self) -> str: ...
+
+    def wrap(self, file_key: bytes) -> Stanza: ...
 
 
-def hkdf(secret: bytes, salt: bytes, info: str) -> bytes:
-    return HKDF(hashes.SHA256(), 32, salt, info.encode()).derive(secret)
+class Unwrapper(Protocol):
+    @property
+    def scheme(self) -> str: ...
+
+    def unwrap(self, stanzas: Sequence[Stanza]) -> bytes | None:
+        """None if no stanza is for this key. A malformed one of its kind is a CorruptFileError."""
 
 
-def hmac_sha256(key: bytes, message: bytes) -> bytes:
-    mac = hmac.HMAC(key, hashes.SHA256())
-    mac.update(message)
-    return mac.finalize()
-
-
-def scheme_of(stanza: Stanza) -> str:
-    """The scheme's name or, for another program's stanza, its kind."""
-    return X_WING if stanza.kind == _X_WING_KIND else stanza.kind.removeprefix(_OTHER_KIND)
-
-
-def placeholders(recipients: Sequence[Recipient]) -> list[Stanza]:
+def placeholders(recipients: Sequence[Wrapper]) -> list[Stanza]:
     """Stanzas of the right size, if these recipients can share a file."""
-    schemes = sorted({recipient._kem.name for recipient in recipients})
-    if len(schemes) > 1:
-        raise ValueError(f"all recipients must use one scheme, since a file is as weak as its weakest; got {schemes}.")
+    of_scheme = {scheme: post_quantum.placeholder(scheme) for scheme in {one.scheme for one in recipients}}
+    if len(of_scheme) > 1 and not of_scheme.keys() <= {*MAY_MIX}:
+        raise ValueError(
+            f"all recipients must use one scheme, or any of {', '.join(MAY_MIX)}, since a file is as weak as its "
+            f"weakest; got {sorted(of_scheme)}."
+        )
     if len(recipients) > MAX_STANZAS:
         raise ValueError(f"a file may have at most {MAX_STANZAS} recipients, got {len(recipients)}.")
-    ciphertext = bytes(recipients[0]._kem.ciphertext_bytes)
-    return [_format(_Wrapped(schemes[0], ciphertext, bytes(_WRAPPED_BYTES)))] * len(recipients)
+    return [of_scheme[one.scheme] for one in recipients]
 
 
-def wrap(file_key: bytes, recipients: Sequence[Recipient]) -> list[Stanza]:
-    sent = recipients[0]._kem.encaps(to_rows([recipient._public_key for recipient in recipients]), check_keys=False)
-    ciphertexts, secrets = from_rows(sent.ciphertext), take_rows(sent.shared_secret)
-    stanzas = []
-    for recipient, ciphertext, secret in zip(recipients, ciphertexts, secrets, strict=True):
-        cipher, nonce = _wrapping_cipher(recipient, ciphertext, secret)
-        stanzas.append(_format(_Wrapped(recipient._kem.name, ciphertext, cipher.encrypt(nonce, file_key, None))))
-    return stanzas
-
-
-def unwrap(stanzas: Sequence[Stanza], identities: Sequence[Identity]) -> bytes:
-    candidates = [_parse(stanza) for stanza in stanzas if stanza.kind in _known_kinds()]
-
+def unwrap(stanzas: Sequence[Stanza], identities: Sequence[Unwrapper]) -> bytes:
+    """An identity that fails, as a KMS does in an outage, gives way to the next. If none fits, its error is raised."""
+    if len(stanzas) > 1 and any(stanza.kind == Passphrase.scheme for stanza in stanzas):
+        raise damaged("a passphrase must be its only recipient")
+    failures: list[Exception] = []
     for identity in identities:
-        fitting = [one for one in candidates if one.scheme == identity.recipient._kem.name]
-        secrets = identity._shared_secrets([one.ciphertext for one in fitting]) if fitting else []
-        for one, secret in zip(fitting, secrets, strict=True):
-            cipher, nonce = _wrapping_cipher(identity.recipient, one.ciphertext, secret)
-            with suppress(InvalidTag):
-                return cipher.decrypt(nonce, one.file_key, None)
-    raise WrongKeyError(_why_none_fits(stanzas, identities))
+        try:
+            if file_key := identity.unwrap(stanzas):
+                return file_key
+        except CorruptFileError:
+            raise
+        except Exception as error:
+            failures.append(error)
+    if not failures:
+        raise WrongKeyError(_why_none_fits(stanzas, identities))
+    first, *others = failures
+    first.add_note("torchkem: an identity failed with this error, and no other identity opens the file.")
+    for other in others:
+        first.add_note(f"torchkem: another failed with {type(other).__name__}: {other}")
+    raise first
 
 
-def _kind(scheme: str) -> str:
-    return _X_WING_KIND if scheme == X_WING else _OTHER_KIND + scheme
+def summary(stanzas: Sequence[Stanza], most: int | None = None) -> str:
+    """How many recipients each scheme has. Another program's stanza counts under its kind."""
+    counts = Counter(post_quantum.scheme_of(stanza.kind)[:40] for stanza in stanzas)
+    return ", ".join(f"{count} of {scheme}" for scheme, count in counts.most_common(most))
 
 
-@functools.cache
-def _known_kinds() -> dict[str, kem.KEM]:
-    return {_kind(name): kem.get(name) for name in kem.schemes()}
-
-
-def _format(wrapped: _Wrapped) -> Stanza:
-    if wrapped.scheme == X_WING:
-        return Stanza(_X_WING_KIND, [encode_base64(wrapped.ciphertext)], wrapped.file_key)
-    return Stanza(_kind(wrapped.scheme), [], wrapped.ciphertext + wrapped.file_key)
-
-
-def _parse(stanza: Stanza) -> _Wrapped:
-    scheme = scheme_of(stanza)
-    size = _known_kinds()[stanza.kind].ciphertext_bytes
-    if scheme == X_WING and len(stanza.arguments) == 1:
-        ciphertext, wrapped = decode_base64(stanza.arguments[0]), stanza.body
-    elif scheme != X_WING and not stanza.arguments:
-        ciphertext, wrapped = stanza.body[:size], stanza.body[size:]
-    else:
-        raise damaged(f"a recipient of {scheme} has the wrong number of arguments")
-    if (len(ciphertext), len(wrapped)) != (size, _WRAPPED_BYTES):
-        raise damaged(f"a recipient of {scheme} has the wrong length")
-    if scheme == X_WING and has_low_order(ciphertext):
-        raise damaged("an X25519 share has low order")
-    return _Wrapped(scheme, ciphertext, wrapped)
-
-
-def _wrapping_cipher(recipient: Recipient, ciphertext: bytes, secret: bytes) -> tuple[ChaCha20Poly1305, bytes]:
-    """The AEAD and nonce that seal the file key."""
-    if recipient._kem.name == X_WING:
-        return _hpke_schedule(secret, _HPKE_INFO)
-    return ChaCha20Poly1305(hkdf(secret, ciphertext + recipient._public_key, _kind(recipient._kem.name))), bytes(12)
-
-
-def _hpke_schedule(shared_secret: bytes, info: bytes) -> tuple[ChaCha20Poly1305, bytes]:
-    """KeySchedule of RFC 9180, section 5.1, in base mode."""
-    secret, context = _extract(shared_secret, b"secret"), _hpke_context(info)
-
-    def expand(label: bytes, size: int) -> bytes:  # the first block of HKDF-Expand
-        return hmac_sha256(secret, size.to_bytes(2) + _HPKE_LABEL + label + context + b"\1")[:size]
-
-    return ChaCha20Poly1305(expand(b"key", 32)), expand(b"base_nonce", 12)
-
-
-@functools.cache
-def _hpke_context(info: bytes) -> bytes:
-    return b"\0" + _extract(b"", b"psk_id_hash") + _extract(b"", b"info_hash", info)
-
-
-def _extract(salt: bytes, label: bytes, data: bytes = b"") -> bytes:
-    return hmac_sha256(salt, _HPKE_LABEL + label + data)
-
-
-def _why_none_fits(stanzas: Sequence[Stanza], identities: Sequence[Identity]) -> str:
-    kinds = Counter(scheme_of(stanza)[:40] for stanza in stanzas)
-    convert = "Convert it with `age -d {}FILE | torchkem encrypt -r RECIPIENT -o NEW_FILE`."
-    if "scrypt" in kinds:
-        return "this age file is encrypted with a passphrase, and not to a key. " + convert.format("")
-    if set(kinds) == {"X25519"}:
-        return "this age file is encrypted to a classic X25519 key, which is not post-quantum. " + convert.format(
-            "-i KEY "
-        )
-    theirs = ", ".join(f"{count} of {kind}" for kind, count in kinds.most_common(4))
-    ours = ", ".join(sorted({identity.recipient._kem.name for identity in identities}))
-    return (
-        f"no identity given ({ours}) fits any of the file's recipients ({theirs}). "
-        "Use the key file whose public key the file was encrypted to."
-    )
+def _why_none_fits(stanzas: Sequence[Stanza], identities: Sequence[Unwrapper]) -> str:
+    ours, kinds = ", ".join(sorted({one.scheme for one in identities})), " ".join({one.kind for one in stanzas})
+    advice = _ADVICE.get(kinds, "Use the key file whose public key the file was encrypted to.")
+    return f"no identity given ({ours}) fits any of the file's recipients ({summary(stanzas, 4)}). {advice}"

@@ -16,12 +16,12 @@ from torch import Tensor, strided
 from torch.nn.parameter import is_lazy
 
 from torchkem.age.header import encode_base64
-from torchkem.age.host import to_tensor
 from torchkem.checkpoint import dict_keys, index, tree
 from torchkem.checkpoint.deferred import Deferred
 from torchkem.checkpoint.index import DTYPE_NAMES, MAX_DIMENSIONS
 from torchkem.checkpoint.tree import MAPPINGS, MAX_DEPTH, Path
 from torchkem.errors import printable, quoted
+from torchkem.host import to_tensor
 from torchkem.memory import CPU
 
 MAX_INT_BITS = 2048  # Python can always be told to refuse longer numerals

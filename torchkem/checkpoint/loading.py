@@ -9,13 +9,13 @@ from torch import Tensor
 
 from torchkem import ops, storage
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.host import to_bytes
 from torchkem.age.keys import Identity, one_or_several
 from torchkem.checkpoint import index, tree
 from torchkem.checkpoint.filling import Targets
 from torchkem.checkpoint.index import Entry, Index
 from torchkem.eager import outside_graphs
 from torchkem.errors import CorruptFileError
+from torchkem.host import to_bytes
 from torchkem.memory import destination
 from torchkem.progress import progress_bar
 from torchkem.storage.sources import TensorSource

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.age.host import to_tensor
 from torchkem.checkpoint import index, tree
 from torchkem.checkpoint.deferred import Deferred
 from torchkem.checkpoint.flattening import flatten
 from torchkem.errors import quoted
+from torchkem.host import to_tensor
 from torchkem.memory import CPU
 
 

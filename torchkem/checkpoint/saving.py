@@ -9,12 +9,12 @@ from torch import Tensor
 
 from torchkem import storage
 from torchkem.age.encrypt import Encryptor, growing_ranges, ranges, sealed_size, window_bytes
-from torchkem.age.host import to_tensor
-from torchkem.age.key_text import refuse_to_replace_keys
+from torchkem.age.key_file import refuse_to_replace_keys
 from torchkem.age.keys import Recipient, one_or_several
 from torchkem.checkpoint.plaintext import Pieces, Plaintext
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import quoted
+from torchkem.host import to_tensor
 from torchkem.memory import CPU, destination
 from torchkem.progress import progress_bar
 from torchkem.storage import File, Options, Place, background, transfer

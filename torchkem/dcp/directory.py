@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from torchkem.age.key_text import refuse_to_replace_keys
+from torchkem.age.key_file import refuse_to_replace_keys
 from torchkem.dcp_names import INDEX, PART, UNDER_WAY, new_name
 from torchkem.processes import PerProcess
 from torchkem.storage import Location, Options, Place, place_of

@@ -148,7 +148,7 @@ class Writer(StorageWriter, AsyncStager):
         # The name is not part of the plan, which a planner may cache and use for the next save too.
         plaintext, name = Plaintext(state, None), new_name(f"rank{self._save.rank}")
         shard = Shard(name, self._write(plaintext, self._save.directory / name))
-        written = _Written(shard, frozenset(one._public_key for one in self._recipients), blocks, values)
+        written = _Written(shard, frozenset(one._key.data for one in self._recipients), blocks, values)
         return WriteResult(MetadataIndex(name), plaintext.size, written)
 
     def _stored_value(self, planner: SavePlanner, item: WriteItem) -> dict[Any, object]:

@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from typing import Literal
 
+from torchkem.age import armor
 from torchkem.age.header import INTRO
 from torchkem.dcp_names import DISTRIBUTED
 from torchkem.errors import CorruptFileError, holds_secret_key, shown
@@ -38,7 +39,7 @@ _REFUSALS: dict[Kind, tuple[type[Exception], str]] = {
 
 def kind_of(file: Place) -> Kind:
     start, name = file.start(_START_BYTES), str(file).lower()
-    if _ENCRYPTED.match(start):
+    if _ENCRYPTED.match(start) or armor.is_age(start):
         return "encrypted"
     if _TENSORS.match(start) or (name.endswith((*_SUFFIXES, ".distcp")) and b"\0" in start):
         return "tensors"

@@ -14,7 +14,7 @@ from torchkem import storage
 from torchkem.age.decrypt import Decryptor
 from torchkem.age.encrypt import window_bytes
 from torchkem.age.file import Writer
-from torchkem.age.key_text import refuse_to_replace_keys
+from torchkem.age.key_file import refuse_to_replace_keys
 from torchkem.age.keys import Identity, Recipient
 from torchkem.errors import DecryptionError, shown
 from torchkem.folders.contents import Contents

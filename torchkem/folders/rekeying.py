@@ -16,13 +16,14 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torchkem import storage
+from torchkem.age.key_file import refuse_to_replace_keys
 from torchkem.age.keys import Identity, Recipient, one_or_several
 from torchkem.age.stanzas import placeholders
 from torchkem.dcp_names import DISTRIBUTED, INDEX
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import shown
 from torchkem.folders.contents import Contents, checkpoints_in, refuse, survey_encrypted
-from torchkem.folders.copying import Copy, decrypted, new_folder, run, size_of, unchanged
+from torchkem.folders.copying import Copy, decrypted, naming, new_folder, run, size_of, unchanged
 from torchkem.folders.distributed import Checkpoint
 from torchkem.storage import File, Item, Options, Place, background
 from torchkem.storage.local import LocalPath, expect_writable
@@ -66,8 +67,12 @@ def rekey(
     elif DISTRIBUTED.fullmatch(posixpath.basename(source.key())):
         raise ValueError(f"{source} is a part of a distributed checkpoint. Give its directory.")
     background.wait_for_writes(source)
-    copy = Copy(_steady(source, rekeying.identities), size_of(source), target, rekeying.recipients)
-    run([copy], "rekeying", progress)
+    with ExitStack() as stack:
+        if isinstance(source, Place) and isinstance(target, Place) and target.key() == source.key() and source.size():
+            refuse_to_replace_keys(source, rekeying.identities)  # as a Writer would, but it could not look inside
+            target = stack.enter_context(target.writing())
+        copy = Copy(_steady(source, rekeying.identities), size_of(source), target, rekeying.recipients)
+        run([copy], "rekeying", progress)
 
 
 @contextmanager
@@ -118,6 +123,8 @@ class _Rekeying:
             for item in _distinct(folder, contents["encrypted"]):
                 file, draft = _with_draft(folder, item.name)
                 if self._mark(header := file.start(_HEADER_BYTES)) not in done:
+                    with naming(file):
+                        refuse_to_replace_keys(file, self.identities)
                     files.append(self._copy(file, item, draft))
                     landings.append(_Landing(file, header, draft, functools.partial(draft.move, file)))
             for directory in {(folder / name).key(): folder / name for name in checkpoints_in(contents)}.values():
@@ -158,7 +165,7 @@ class _Rekeying:
 
     def _mark(self, new: bytes) -> bytes:
         """For the note. It stands for a file's header or a shard's name, and for whom it was written."""
-        keys = sorted({recipient._public_key for recipient in self.recipients})
+        keys = sorted({recipient._key.data for recipient in self.recipients})
         return hashlib.sha256(b"".join([*keys, new])).hexdigest().encode()
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from torchkem import storage
+from torchkem.age import armor
 from torchkem.age.encrypt import Encryptor
-from torchkem.age.header import INTRO
 from torchkem.age.keys import Identity, Recipient
 from torchkem.checkpoint import saving
 from torchkem.checkpoint.plaintext import Pieces
@@ -73,9 +73,9 @@ def covering(file: object) -> Folder | None:
 def to_read(file: object) -> Folder | None:
     """As `covering`. But an encrypted file that was read into memory has no path, so all identities are tried."""
     if isinstance(file, io.BytesIO) and (active := ACTIVE[:]) and not file.closed:
-        start = file.read(len(INTRO))
+        start = file.read(armor.START_BYTES)
         file.seek(-len(start), os.SEEK_CUR)
-        if start == INTRO:
+        if armor.is_age(start):
             return replace(active[-1], identities=[identity for folder in active for identity in folder.identities])
     return covering(file)
 

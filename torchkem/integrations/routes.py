@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from torchkem import storage
+from torchkem.age.post_quantum import ExternalKey
 from torchkem.errors import shown
 from torchkem.integrations import safetensors_files, torch_files
 from torchkem.integrations.folder import ACTIVE, Folder, covering
@@ -70,9 +71,8 @@ def _start(original: Any, process: Any) -> None:
 class _Inherited:
     def __reduce__(self) -> tuple[Any, ...]:
         def without_callbacks(folder: Folder) -> Folder:  # which may not pickle, and would stop every child
-            return dataclasses.replace(
-                folder, identities=[one for one in folder.identities if not callable(one._secret)]
-            )
+            local = [one for one in folder.identities if not isinstance(one._key, ExternalKey)]
+            return dataclasses.replace(folder, identities=local)
 
         return _inherit, (list(map(without_callbacks, ACTIVE)),)
 

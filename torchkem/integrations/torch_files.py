@@ -15,11 +15,11 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from torchkem.age.file import Reader
-from torchkem.age.host import to_tensor
 from torchkem.checkpoint.loading import read_state, resolve
 from torchkem.checkpoint.plaintext import Pieces
 from torchkem.eager import outside_graphs
 from torchkem.folders.copying import naming
+from torchkem.host import to_tensor
 from torchkem.integrations.folder import covering, to_read
 from torchkem.memory import CPU
 

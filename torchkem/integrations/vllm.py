@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from torchkem import ops, storage
+from torchkem.age import armor
 from torchkem.age.decrypt import Decryptor
-from torchkem.age.header import INTRO
 from torchkem.age.keys import Identity
 from torchkem.checkpoint.loading import read_index
 from torchkem.errors import shown
@@ -24,7 +24,7 @@ FORMAT = "torchkem"
 
 def _read_metadata(original: Any, /, path: Any) -> dict[str, Any]:
     """vLLM parses the files' indices itself, for dtypes and quantization, before it has a loader."""
-    if (file := storage.place_of(path)).start(len(INTRO)) != INTRO:
+    if not armor.is_age((file := storage.place_of(path)).start(armor.START_BYTES)):
         return original(path)
     with naming(file), file.reading() as source:
         found = read_index(Decryptor(source, Identity.from_env(), CPU))

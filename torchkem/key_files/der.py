@@ -9,11 +9,12 @@ from torchkem.errors import InvalidKeyError
 
 MAX_BYTES = 16 << 10  # the largest key, in its longest layout, takes 5 KiB
 
+X_WING = "x-wing"
 OIDS = {
     "ml-kem-512": "2.16.840.1.101.3.4.4.1",
     "ml-kem-768": "2.16.840.1.101.3.4.4.2",
     "ml-kem-1024": "2.16.840.1.101.3.4.4.3",
-    "x-wing": "1.3.6.1.4.1.62253.25722",
+    X_WING: "1.3.6.1.4.1.62253.25722",
 }
 
 

@@ -3,16 +3,16 @@
 import hmac
 import os
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyasn1_modules import rfc5280, rfc5915, rfc5958, rfc8017
 from torch import Tensor
 
-from torchkem import kem, storage
-from torchkem.age.host import to_bytes, to_tensor
-from torchkem.age.key_text import X_WING
+from torchkem import kem, key_input, storage
 from torchkem.batch.checks import describe
-from torchkem.errors import InvalidKeyError
+from torchkem.errors import InvalidKeyError, OtherKindError
+from torchkem.host import to_bytes, to_tensor
 from torchkem.kem import KEM
 from torchkem.key_files import der, passphrase, pem
 from torchkem.storage.place import not_a_path, path_of
@@ -48,36 +48,26 @@ class Key(NamedTuple):
 
 
 def load_key(
-    path: storage.File, password: str | bytes | None = None, *, storage_options: storage.Options = None
+    path: storage.File, password: key_input.Passphrase = None, *, storage_options: storage.Options = None
 ) -> Key:
     """The ML-KEM or X-Wing key in a PEM or DER file, at a path or a URL, or open. `secret_key` is None if public.
 
     Raises InvalidKeyError, with the reason, for any other file, a key that fails a check, or a wrong passphrase.
     """
-    if not isinstance(password, str | bytes | bytearray | None):
-        raise TypeError(f"password must be a str or bytes, got {type(password).__name__}.")
+    ask = key_input.on_demand(password, "password")
     advice = "Pass io.BytesIO(text.encode())."
     # Beyond what `path_of` knows: a public key, a certificate, or an age key whose start is damaged.
     if isinstance(path, str) and re.search(r"(?i)-----BEGIN |AGE-(SECRET-KEY|PLUGIN)-\S{50}", path):
         raise not_a_path(advice)
     file = storage.locate(path_of(path, advice) if isinstance(path, str | os.PathLike) else path, storage_options)
     place = f"{file}: " if isinstance(file, storage.Place) else ""
-    secret = password.encode(errors="surrogateescape") if isinstance(password, str) else password
     try:
-        return _parse(_read(file), None if secret is None else bytes(secret))
+        return parse(key_input.read(file, MAX_FILE_BYTES), ask)
     except InvalidKeyError as error:
         raise InvalidKeyError(f"{place}{error}") from None
 
 
-def _read(file: storage.File | storage.Place) -> bytes:
-    with storage.open_source(file) as source:
-        data = source.read_bytes(0, MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise InvalidKeyError(f"this is not a key file: it is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
-    return data
-
-
-def _parse(file: bytes, password: bytes | None) -> Key:
+def parse(file: bytes, password: Callable[[], bytes]) -> Key:
     block = pem.find_key(file)
     data = file if block is None else block
     if len(data) <= der.MAX_BYTES:
@@ -89,7 +79,7 @@ def _parse(file: bytes, password: bytes | None) -> Key:
             return _private(passphrase.decrypt(info, password))
         for schema, advice in _OTHER_STRUCTURES.items():
             if der.match(data, schema) is not None:
-                raise InvalidKeyError(advice)
+                raise OtherKindError(advice)
     elif block is not None:
         raise InvalidKeyError(f"this is no ML-KEM key: its DER is over the limit of {der.MAX_BYTES >> 10} KiB.")
     raise pem.not_a_key(file) if block is None else der.damaged("its ASN.1 is malformed or cut short")
@@ -103,7 +93,7 @@ def _kem_of(algorithm: Any) -> KEM:
                 raise der.damaged(f"its algorithm has parameters, and {name} takes none")
             return kem.get(name)
     kinds = (kind for pattern, kind in _OTHER_ALGORITHMS.items() if re.fullmatch(pattern, oid))
-    raise InvalidKeyError(f"this is {next(kinds, f'a key of algorithm {oid}')}, not ML-KEM or X-Wing. {pem.MAKE_ONE}")
+    raise OtherKindError(f"this is {next(kinds, f'a key of algorithm {oid}')}, not ML-KEM or X-Wing. {pem.MAKE_ONE}")
 
 
 def _public(info: Any) -> Key:
@@ -115,7 +105,7 @@ def _private(info: Any) -> Key:
     scheme, inner = _kem_of(info["privateKeyAlgorithm"]), bytes(info["privateKey"])
     if info["version"] not in (0, 1):
         raise der.damaged("its version is neither of PKCS#8's two")
-    key = _from_seed(scheme, inner) if scheme.name == X_WING else _ml_kem(scheme, inner)
+    key = _from_seed(scheme, inner) if scheme.name == der.X_WING else _ml_kem(scheme, inner)
     if info["publicKey"].isValue:
         _expect_public(key, _octets(info["publicKey"]))
     return key

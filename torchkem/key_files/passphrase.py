@@ -1,5 +1,6 @@
 """Private keys under a passphrase: PBES2 (RFC 8018), with PBKDF2 or scrypt, and AES-CBC."""
 
+from collections.abc import Callable
 from typing import Any
 
 from cryptography.hazmat.primitives import hashes, padding
@@ -11,6 +12,7 @@ from pyasn1_modules import rfc5958, rfc7914, rfc8018
 
 from torchkem.errors import InvalidKeyError
 from torchkem.key_files import der
+from torchkem.key_input import wrong_passphrase
 
 # The file sets the cost. At these limits it is some seconds.
 MAX_ITERATIONS = 10_000_000
@@ -27,11 +29,13 @@ _HASHES = {
     str(rfc8018.id_hmacWithSHA256): hashes.SHA256(),
     str(rfc8018.id_hmacWithSHA384): hashes.SHA384(),
     str(rfc8018.id_hmacWithSHA512): hashes.SHA512(),
+    str(rfc8018.id_hmacWithSHA512_224): hashes.SHA512_224(),
+    str(rfc8018.id_hmacWithSHA512_256): hashes.SHA512_256(),
 }
 _CONVERT = "`openssl pkcs8 -topk8 -v2 aes-256-cbc -iter 600000` protects it anew."
 
 
-def decrypt(encrypted: Any, password: bytes | None) -> Any:
+def decrypt(encrypted: Any, ask: Callable[[], bytes]) -> Any:
     """The PrivateKeyInfo in an EncryptedPrivateKeyInfo."""
     algorithm, data = encrypted["encryptionAlgorithm"], bytes(encrypted["encryptedData"])
     if der.oid(algorithm) != str(rfc8018.id_PBES2):
@@ -44,15 +48,12 @@ def decrypt(encrypted: Any, password: bytes | None) -> Any:
     if len(iv) != _BLOCK_BYTES or not data or len(data) % _BLOCK_BYTES:
         raise der.damaged("its encrypted part is not whole AES blocks")
     kdf = _kdf(parameters["keyDerivationFunc"], _KEY_BYTES[der.oid(cipher)])
-    if password is None:
-        raise InvalidKeyError("the key is encrypted with a passphrase. Pass it to load_key as password=.")
 
-    decryptor = Cipher(algorithms.AES(kdf.derive(password)), modes.CBC(iv)).decryptor()
+    decryptor = Cipher(algorithms.AES(kdf.derive(password := ask())), modes.CBC(iv)).decryptor()
     # There is no MAC, so a wrong passphrase shows only as bad padding or bad DER.
     private = der.match(_unpadded(decryptor.update(data) + decryptor.finalize()), rfc5958.PrivateKeyInfo)
     if private is None:
-        hint = " The one given ends in a line break." if password.endswith((b"\n", b"\r")) else ""
-        raise InvalidKeyError(f"the passphrase is wrong, or the key is damaged.{hint}")
+        raise wrong_passphrase(password)
     return private
 
 

@@ -4,8 +4,8 @@ import base64
 import re
 import textwrap
 
-from torchkem.age.key_text import ascii_text
-from torchkem.errors import InvalidKeyError
+from torchkem.errors import EMPTY, InvalidKeyError, OtherKindError
+from torchkem.key_input import plain, text_of
 
 PRIVATE, ENCRYPTED, PUBLIC = "PRIVATE KEY", "ENCRYPTED PRIVATE KEY", "PUBLIC KEY"
 MAKE_ONE = "Make an ML-KEM key with `torchkem keygen --scheme ml-kem-768 --format pem`."
@@ -13,7 +13,7 @@ CERTIFICATE = "this is a certificate, not a key file. `openssl x509 -pubkey -noo
 
 # What else people pass as a key file, by what it holds.
 _MISTAKES = {
-    r"\A\s*\Z": "the file is empty.",
+    r"\A\s*\Z": EMPTY,
     r"\Aage-encryption\.org/|-----begin age": "this is an encrypted file, not a key.",
     r"(?m)^[ \t]*(age1|age-secret-key-|age-plugin-)": "this is an age key, which is for checkpoints. "
     "Read it with Identity.load or Recipient.load.",
@@ -36,7 +36,7 @@ def encode(label: str, der: bytes) -> str:
 
 def find_key(data: bytes) -> bytes | None:
     """The DER in the one private key's block, or else in the one public key's. Other text and blocks are skipped."""
-    text = ascii_text(data)
+    text = plain(text_of(data))
     for kind, labels in [("private", f"{PRIVATE}|{ENCRYPTED}"), ("public", PUBLIC)]:
         blocks = re.findall(rf"(?i)-----BEGIN ({labels})-----([^-]*)(-----END \1-----)?", text)
         if len(blocks) > 1:
@@ -58,5 +58,5 @@ def _decode(body: str) -> bytes:
 
 
 def not_a_key(data: bytes) -> InvalidKeyError:
-    text = ascii_text(data).lower()
-    return InvalidKeyError(next(say for pattern, say in _MISTAKES.items() if re.search(pattern, text)))
+    text = plain(text_of(data)).lower()
+    return OtherKindError(next(say for pattern, say in _MISTAKES.items() if re.search(pattern, text)))
