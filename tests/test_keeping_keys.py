@@ -23,6 +23,7 @@ KEY_FILES = {
     "age": IDENTITY._file_text().encode(),
     "UTF-16": IDENTITY._file_text().encode("utf-16"),
     "lower case, with a mark": f"\ufeff{SECRET.lower()}\r\n".encode(),
+    "with a space of no width": f"{SECRET[:2]}\u200b{SECRET[2:]}".encode(),
     "CR": f"# mine\r{SECRET}\r".encode(),
     "indented": f"{' ' * 20}{SECRET}".encode(),
     "after many comments": ("# a comment\n" * 100_000 + SECRET).encode(),

@@ -85,4 +85,4 @@ def _holds_keys(data: bytes) -> bool:
     """Public or secret: age's, PEM, or DER that `load_key` reads."""
     is_ours = is_der(data) and any(oid in data[:32] for oid in _DER_OIDS)
     has_line = _KEY_LINE.search(data[:_START_BYTES].replace(b"\0", b"")) is not None
-    return is_ours or has_line or holds_secret_key(data.decode("latin-1"))
+    return is_ours or has_line or holds_secret_key(data.decode("ascii", errors="ignore"))
