@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import torchkem
 from torchkem import storage, terminal
-from torchkem.age import armor, key_file, key_text, stanzas
+from torchkem.age import armor, key_file, stanzas
 from torchkem.age.decrypt import Decryptor
 from torchkem.age.keys import VARIABLES, Identity, Key, Recipient
 from torchkem.checkpoint import tree
@@ -22,6 +22,7 @@ from torchkem.errors import DecryptionError, holds_secret_key, printable
 from torchkem.folders import converting
 from torchkem.folders.copying import Copy, as_it_is, decrypted, run, size_of
 from torchkem.info import describe
+from torchkem.kem.x_wing import X_WING
 from torchkem.memory import CPU
 from torchkem.signals import before_dying
 from torchkem.storage import File, Item, Place, local, open_source
@@ -237,7 +238,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     sub = command(keygen, "make a key file, and print its public key", "o")
-    sub.add_argument("--scheme", default=key_text.X_WING, help="default: x-wing, which age can use too")
+    sub.add_argument("--scheme", default=X_WING, help="default: x-wing, which age can use too")
     sub.add_argument(
         "--format",
         type=str.lower,

@@ -20,13 +20,9 @@ def to_bytes(tensor: Tensor) -> bytes:
     return tensor.cpu().numpy().tobytes()
 
 
-def from_rows(rows: Tensor) -> list[bytes]:
-    return [row.tobytes() for row in rows.numpy()]
-
-
 def take_rows(secrets: Tensor) -> list[bytes]:
     """Moves secrets out of a tensor, which is cleared."""
-    rows = from_rows(secrets)
+    rows = [row.tobytes() for row in secrets.numpy()]
     ops.wipe([secrets])
     return rows
 

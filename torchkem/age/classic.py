@@ -22,14 +22,14 @@ class X25519Key:
     def __init__(self, secret: bytes) -> None:
         if len(secret) != 32:
             raise InvalidKeyError(f"X25519 identities have 32 bytes, not {len(secret)}.")
-        self.secret = secret
+        self.secret, self._key = secret, X25519PrivateKey.from_private_bytes(secret)
+        self._public_key = self._key.public_key().public_bytes_raw()
 
     def unwrap(self, stanzas: Sequence[Stanza]) -> bytes | None:
         candidates = [stanza.expect(1, WRAPPED_BYTES) for stanza in stanzas if stanza.kind == self.scheme]
-        key = X25519PrivateKey.from_private_bytes(self.secret)
         for share, body in [(stanza.share(32), stanza.body) for stanza in candidates]:
-            secret, salt = key.exchange(X25519PublicKey.from_public_bytes(share)), key.public_key().public_bytes_raw()
-            if file_key := unwrapped(hkdf(secret, share + salt, _LABEL + self.scheme), body):
+            secret = self._key.exchange(X25519PublicKey.from_public_bytes(share))
+            if file_key := unwrapped(hkdf(secret, share + self._public_key, _LABEL + self.scheme), body):
                 return file_key
         return None
 

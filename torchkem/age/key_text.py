@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 from torchkem import kem
 from torchkem.age import bech32
 from torchkem.errors import InvalidKeyError, OtherKindError
+from torchkem.kem.x_wing import X_WING
 from torchkem.key_input import plain
 
-X_WING = "x-wing"
 MAX_KEY_CHARACTERS = 64 << 10
 
 Key = TypeVar("Key")
@@ -25,7 +25,6 @@ SECRET = Prefixes("age-secret-key-pq-", "age-plugin-torchkem-")
 CLASSIC = "age-secret-key-"
 
 MAKE_ONE = "Make a post-quantum key with `torchkem keygen` or `age-keygen -pq`."
-NOT_POST_QUANTUM = f"this is a classic X25519 age key, which is not post-quantum. {MAKE_ONE}"
 IS_PUBLIC = "this is a public key, which cannot decrypt. Use the identity that belongs to it."
 IS_SECRET = "this is a secret key, where a public one is wanted. `torchkem keygen -y FILE` prints its public key."
 
@@ -40,7 +39,7 @@ _PATH = re.compile(r"(?i)(?!age1pq1|age-secret-key-)([\w./-]{1,40}|(~|\.*|\w+:/?
 _OTHER_KINDS = {
     r"age1(pq|torchkem)1": IS_PUBLIC,
     r"age-(secret-key(-pq)?|plugin-torchkem)-1": IS_SECRET,
-    r"age1[^1]*$": NOT_POST_QUANTUM,
+    r"age1[^1]*$": f"this is a classic X25519 age key, which is not post-quantum. {MAKE_ONE}",
     r"age-plugin-|age1": f"this key belongs to an age plugin. {MAKE_ONE}",
     _SSH: f"this is an SSH key. {MAKE_ONE}",
 }
@@ -107,9 +106,14 @@ def parse(
 ) -> list[Key]:
     """A key from each line and PEM block. There is at least one."""
     text = plain(text)
+
+    def at(entry: re.Match[str], error: ValueError) -> InvalidKeyError:
+        return InvalidKeyError(f"{source}, line {text.count(chr(10), 0, entry.start()) + 1}: {error}")
+
     # OpenSSL describes a key beside its block.
     has_block = re.search(r"(?im)^[ \t]*-----END ", text) is not None
-    keys, skipped = [], None
+    keys: list[Key] = []
+    skipped: InvalidKeyError | None = None
     for entry in _ENTRY.finditer(text):
         block, line = entry[1], (entry[2] or "").strip().lower()
         try:
@@ -120,10 +124,9 @@ def parse(
             elif line and (not has_block or re.search(rf"{_KEY_START.pattern}|^({_SSH})|-----begin ", line)):
                 keys.append(from_line(line))
         except ValueError as error:
-            if not (can_skip := skip_others and isinstance(error, OtherKindError)) or not skipped:
-                skipped = InvalidKeyError(f"{source}, line {text.count(chr(10), 0, entry.start()) + 1}: {error}")
-            if not can_skip:
-                raise skipped from None
+            if not (skip_others and isinstance(error, OtherKindError)):
+                raise at(entry, error) from None
+            skipped = skipped or at(entry, error)
     if keys:
         return keys
     if not skipped and _KEY_START.search(text.lower()):

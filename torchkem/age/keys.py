@@ -10,10 +10,11 @@ from typing import Any, Self, TypeVar
 from torchkem import key_input
 from torchkem.age import classic, key_file, key_text, post_quantum
 from torchkem.age.header import Stanza
-from torchkem.age.key_text import PUBLIC, SECRET, X_WING, storage_kem
+from torchkem.age.key_text import PUBLIC, SECRET, storage_kem
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import EMPTY, InvalidKeyError, OtherKindError, holds_secret_key
 from torchkem.host import random_bytes, to_bytes, to_tensor
+from torchkem.kem.x_wing import X_WING
 from torchkem.key_input import Passphrase
 from torchkem.storage import File, Location, Options, Place, place_of
 from torchkem.storage.place import not_a_path, path_of

@@ -13,6 +13,7 @@ from torchkem.errors import InvalidKeyError, WrongKeyError
 from torchkem.host import take_rows, to_bytes, to_rows, to_tensor
 from torchkem.hpke.calls import hpke_open
 from torchkem.kem import KEM, Decapsulator
+from torchkem.kem.x_wing import X_WING
 from torchkem.memory import CPU
 
 _OWN_KIND, _X_WING_KIND = "torchkem/", "mlkem768x25519"
@@ -104,12 +105,12 @@ class XWingPublicKey(PublicKey):
 
 
 def type_of(scheme: str) -> type[PublicKey]:
-    return XWingPublicKey if scheme == key_text.X_WING else PublicKey
+    return XWingPublicKey if scheme == X_WING else PublicKey
 
 
 def scheme_of(kind: str) -> str:
     """Another program's kind of stanza keeps its name."""
-    return key_text.X_WING if kind == _X_WING_KIND else kind.removeprefix(_OWN_KIND)
+    return X_WING if kind == _X_WING_KIND else kind.removeprefix(_OWN_KIND)
 
 
 def placeholder(scheme: str) -> Stanza:
@@ -150,7 +151,7 @@ class ExternalKey:
         for one in sealed[: self.max_calls]:
             if file_key := self.public.open_with([one], self._secret_of(one[:-WRAPPED_BYTES])):
                 return file_key
-        if sealed[: self.max_calls] != sealed:
+        if self.max_calls is not None and len(sealed) > self.max_calls:
             raise WrongKeyError(
                 f"the file has {len(sealed)} recipients of {self.scheme}, and an external identity fits none of the "
                 f"first {self.max_calls}, which are all that its max_calls allows it to try."

@@ -9,6 +9,7 @@ from torchkem import ops
 from torchkem.kem.ml_kem import ML_KEM_768, MlKem
 from torchkem.kem.scheme import Prepared, Scheme, Sizes
 
+X_WING = "x-wing"
 LABEL = b"\\.//^\\"
 MOST_TABLES = 256  # for one module. More would be slow to build on a CPU, and would not stay in cache.
 
@@ -77,4 +78,4 @@ class XWing(Scheme):
         return *self.ml_kem.expand_seed(seed_M, for_use), sk_X, ops.x25519_base(sk_X)
 
 
-SCHEMES = (XWing(name="x-wing"),)
+SCHEMES = (XWing(name=X_WING),)

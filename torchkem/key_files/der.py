@@ -6,10 +6,10 @@ from pyasn1.codec.der import decoder
 from pyasn1.type import namedtype, tag, univ
 
 from torchkem.errors import InvalidKeyError
+from torchkem.kem.x_wing import X_WING
 
 MAX_BYTES = 16 << 10  # the largest key, in its longest layout, takes 5 KiB
 
-X_WING = "x-wing"
 OIDS = {
     "ml-kem-512": "2.16.840.1.101.3.4.4.1",
     "ml-kem-768": "2.16.840.1.101.3.4.4.2",

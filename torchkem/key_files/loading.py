@@ -14,6 +14,7 @@ from torchkem.batch.checks import describe
 from torchkem.errors import InvalidKeyError, OtherKindError
 from torchkem.host import to_bytes, to_tensor
 from torchkem.kem import KEM
+from torchkem.kem.x_wing import X_WING
 from torchkem.key_files import der, passphrase, pem
 from torchkem.storage.place import not_a_path, path_of
 
@@ -105,7 +106,7 @@ def _private(info: Any) -> Key:
     scheme, inner = _kem_of(info["privateKeyAlgorithm"]), bytes(info["privateKey"])
     if info["version"] not in (0, 1):
         raise der.damaged("its version is neither of PKCS#8's two")
-    key = _from_seed(scheme, inner) if scheme.name == der.X_WING else _ml_kem(scheme, inner)
+    key = _from_seed(scheme, inner) if scheme.name == X_WING else _ml_kem(scheme, inner)
     if info["publicKey"].isValue:
         _expect_public(key, _octets(info["publicKey"]))
     return key

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchkem import kem
 from torchkem.host import random_bytes, to_bytes, to_tensor
+from torchkem.kem.x_wing import X_WING
 from torchkem.key_files import der, pem
 
 
@@ -22,7 +23,7 @@ def new_key_pems(name: str) -> tuple[str, str]:
     info = rfc5958.PrivateKeyInfo()
     info["version"] = 0
     info["privateKeyAlgorithm"]["algorithm"] = der.OIDS[scheme.name]
-    info["privateKey"] = seed if scheme.name == der.X_WING else encoder.encode(inner)
+    info["privateKey"] = seed if scheme.name == X_WING else encoder.encode(inner)
     public_key = scheme.keygen(coins=to_tensor(seed)).public_key
     return pem.encode(pem.PRIVATE, encoder.encode(info)), public_pem(scheme.name, public_key)
 
