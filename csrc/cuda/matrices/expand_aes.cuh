@@ -1,8 +1,7 @@
 // FrodoKEM's matrix A from AES: the octet from entry j of row i is the encryption of the entries i, j, 0, ..., 0.
 //
-// Layout   A block takes up to 128 rows, and a thread one octet of two neighbouring rows at a time. A warp's threads
-// lie
-//          along the lines of the output. Look-ups bound the speed, so each lane has the table in a bank of its own.
+// Layout   A block takes up to 128 rows, and a thread one octet of two neighbouring rows at a time. A warp lies along
+//          the lines of the output. Look-ups bound the speed, so each lane has the table in a bank of its own.
 // Exact    Round 1 sends each of the four bytes of i and j to its own column, and round 2 adds up a term for each byte
 //          of its input. So the state after it is a term for i plus a term for j, and an octet costs eight rounds.
 // Secrets  None.

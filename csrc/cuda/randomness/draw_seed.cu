@@ -17,8 +17,7 @@ __global__ void write_seed(const __grid_constant__ Seed seed, uint8_t* out) {
   out[threadIdx.x] = seed.bytes[threadIdx.x];
 }
 
-// Pinned seeds whose graphs are gone. CUDA forbids its own calls in a graph's destructor, so they are reused, not
-// freed.
+// Pinned seeds whose graphs are gone. They are reused, since a graph's destructor may not call CUDA to free them.
 class SeedPool {
  public:
   static SeedPool& instance() {
