@@ -42,6 +42,15 @@ def plainly(call):
         return call()
 
 
+def in_dirty_memory(call):
+    """New tensors are full of ones, so that a step that reads too early cannot find an earlier call's right bytes."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        return call()
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def record(call):
     call(), call()
 
@@ -90,7 +99,7 @@ def test_a_replay_on_other_rows_gives_the_plain_calls_bytes(kem, device, data):
         record(call)
     calls = calls_on(kem, device, "replayed", replayed, group, layout)
     with counting() as hits:
-        assert all(same(call(), plainly(call)) for call in calls)
+        assert all(same(in_dirty_memory(call), plainly(call)) for call in calls)
     # FrodoKEM has steps in torch's own ops, and cuBLAS is not launched by the bindings.
     if kem.name not in FRODO and kem._scheme.engine != "cublas":
         assert len(hits) == len(calls)
@@ -334,6 +343,22 @@ def test_every_stream_of_a_replay_waits_for_the_callers_and_is_waited_for(rows):
         late[0].zero_(), late[1].zero_()
         assert torch.equal(secret, expected)
     assert hits
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["ml-kem-768", "x-wing", "ntru-hps-2048-509", "saber", "ctru-prime-653", "lac-128"])
+@pytest.mark.parametrize("delay", [0, 500_000])  # cycles, after which all of a replay's streams start at once
+def test_no_step_of_a_replay_reads_before_another_has_written(name, delay):
+    calls = calls_on(torchkem.get(name), "cuda", "early", 7, None, torch.clone)
+    for call in calls:
+        expected = plainly(call)
+        record(call)
+        with counting() as hits:
+            for _ in range(100):
+                torch.cuda._sleep(delay)
+                assert same(in_dirty_memory(call), expected)
+        assert len(hits) == 100
+    assert any(b"\xff" * 16 in left_in_scratch(functools.partial(in_dirty_memory, call))[1] for call in calls)
 
 
 GRAPHS = {

@@ -76,10 +76,12 @@ RACES = f"{NO_CUBLAS} and {any_of(OF_OPS, OF_SETS)} and not {LONG}"
 
 # Patching the libraries' kernels would take most of the time, but initcheck must see what they write.
 OURS_ALONE = "--kernel-name=kns=torchkem"
+# On a second stream, initcheck sometimes misses a write to new memory. test_replay.py checks the order of streams.
+IN_TURN = "--force-blocking-launches"
 TOOLS = {
     "memcheck": ([OURS_ALONE], ALL),
     "racecheck": ([OURS_ALONE, "--racecheck-num-workers=2"], RACES),
-    "initcheck": ([], NO_CUBLAS),
+    "initcheck": ([IN_TURN], NO_CUBLAS),
 }
 
 
