@@ -20,6 +20,7 @@ from benchmarks import (
     products,
     published,
     records,
+    signatures,
     storage,
 )
 from benchmarks.measure import Result, processor_name
@@ -45,6 +46,8 @@ SUITES = {
     "records-cpu": records.on_one_core,
     "checkpoints-gpu": checkpoints.on_gpu,
     "checkpoints-cpu": checkpoints.on_two_cores,
+    "signatures-gpu": signatures.on_gpu,
+    "signatures-cpu": signatures.on_one_core,
     "storage": storage.in_memory,
     "disk": storage.on_disk,
     "pretrained-gpu": pipelines.on_gpu,
@@ -60,6 +63,7 @@ CPU_SUITES = [
     "threads",
     "records-cpu",
     "checkpoints-cpu",
+    "signatures-cpu",
     "pretrained-cpu",
     "folders",
     "distributed",

@@ -102,6 +102,9 @@ HPKE_CPU_GAIN = 2
 
 # Checkpoints.
 SEAL_RATES = {1: 850, 32: 800, 256: 750}  # GB/s, by the number of tensors
+HASH_RATE, SIGNED_SEAL_RATE = 1000, 450  # GB/s
+VERIFIED_LOAD_COST = 1.1  # times an unverified load's time
+CPU_HASH_COST = 1.5  # times that of the blake3 package
 SMALL_SEAL_MS = 0.5
 AGE_GAIN = 2  # over safetensors and the age command
 SMALL_TENSOR_COST = 3  # times unencrypted safetensors' time

@@ -12,6 +12,7 @@ import struct
 import tempfile
 from collections.abc import Callable
 from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,17 +20,20 @@ import dcp_support
 import numpy as np
 import pem_files
 import torch
-from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, encrypted, saved, stored_state, stored_values
+from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, decrypted, encrypted, saved, stored_state, stored_values
 from reference import age
+from reference import signing as reference
+from signing import SIGNER, TRUSTED
 
 import torchkem
-from torchkem import DecryptionError, InvalidKeyError, cli
+from torchkem import DecryptionError, InvalidKeyError, SignatureError, cli
 from torchkem.age import armor, bech32, header, key_text
 from torchkem.age.decrypt import Decryptor
-from torchkem.checkpoint import tree
+from torchkem.checkpoint import tree, zips
 from torchkem.checkpoint.flattening import flatten
 from torchkem.host import to_bytes
 from torchkem.memory import CPU
+from torchkem.signing import documents
 from torchkem.storage import open_source
 
 SCRATCH = tempfile.TemporaryDirectory()
@@ -119,7 +123,9 @@ def read_in_every_way(index, tensors):
         assert all(isinstance(file.get_tensor(name), torch.Tensor) for name in file.keys())  # noqa: SIM118
         (path := Path(SCRATCH.name, "file")).write_bytes(data)
         with redirect_stdout(io.StringIO()) as output:
-            cli.inspect(argparse.Namespace(input=path, identity=[KEY], passphrase=False, storage_options=None))
+            cli.inspect(
+                argparse.Namespace(input=path, identity=[KEY], passphrase=False, trust=[], storage_options=None)
+            )
         assert output.getvalue().replace("\n", "").isprintable()
 
 
@@ -220,6 +226,71 @@ def key_file_seeds():
     ]
 
 
+def signed_again(data, context):
+    """A trusted key signs whatever follows the signature, so that the parsers behind the check are reached."""
+    return reference.sign_message(SIGNER._key, b'",' + data[1:].partition(b"{")[2].lstrip(), context)
+
+
+def without_signature(text):
+    return b'{"__metadata__":{' + reference.signature_and_message(text)[1][2:]
+
+
+SIGNED_INDEX, SIGNED_DATA = reference.split(decrypted(saved({"a": torch.ones(3), "b": torch.ones(0)}, signer=SIGNER)))
+SIGNED_FOLDER = Path(shutil.copytree(STORED / "v1-signed-folder", Path(SCRATCH.name, "signed")))
+SIGNED_ZIP, SIGNED_LIST = (decrypted((SIGNED_FOLDER / name).read_bytes()) for name in ("model.pt", "torchkem.sig"))
+
+
+def is_accepted(plain):
+    with only(SignatureError):
+        torchkem.verify(io.BytesIO(encrypted(plain)), IDENTITY, trusted=TRUSTED)
+        return True
+    return False
+
+
+def signature(data):
+    assert is_accepted(data) == (data in SIGNED_FILES), "only what was signed passes"
+
+
+def signed_index(data):
+    is_accepted(plain := reference.join(signed_again(data, documents.CHECKPOINT), SIGNED_DATA))
+    with only_errors_of_a_file():
+        torchkem.load(Trickle(encrypted(plain)), IDENTITY, trusted=TRUSTED)
+
+
+GAP = slice(SIGNED_ZIP.index(reference.START), zips.directory_offset(SIGNED_ZIP) - 8)
+
+
+def signed_zip(data):
+    text, end = signed_again(data, documents.ZIP), list(zips.END.unpack(SIGNED_ZIP[-zips.END.size :]))
+    end[2] = GAP.start + len(text) + 8
+    directory = SIGNED_ZIP[GAP.stop + 8 : -zips.END.size] + zips.END.pack(*end)
+    is_accepted(SIGNED_ZIP[: GAP.start] + text + struct.pack("<Q", len(text)) + directory)
+
+
+def folder_list(data):
+    (SIGNED_FOLDER / "torchkem.sig").write_bytes(encrypted(signed_again(data, documents.FOLDER)))
+    with only(SignatureError):
+        torchkem.verify(SIGNED_FOLDER, IDENTITY, trusted=TRUSTED)
+
+
+def signing_key(data):
+    for load in (torchkem.VerifyingKey.load_all, partial(torchkem.SigningKey.load, passphrase=pem_files.PASSWORD)):
+        with only(InvalidKeyError):
+            assert load(io.BytesIO(data))
+
+
+def signing_key_seeds():
+    secret, public = (base64.b64decode(text.split("-----")[2]) for text in (SIGNER.secret_text(), str(TRUSTED)))
+    return [
+        secret,
+        public,
+        pem_files.pem(secret),
+        2 * str(TRUSTED).encode(),
+        pem_files.protected_forms(secret)["sha224"],
+    ]
+
+
+SIGNED_FILES = [reference.join(SIGNED_INDEX, SIGNED_DATA), SIGNED_ZIP]
 ML_KEM = torchkem.Identity.load(STORED / "ml-kem-768.key")
 UNKNOWN_STANZAS = b"-> grease a b c d\n" + base64.b64encode(bytes(48)) + b"\nAA\n-> X25519 AAAA\n\n"
 OLD_FILES = [age.encrypt_to(stanza, b"a") for stanza in (age.x25519_stanza, age.scrypt_stanza)]
@@ -245,6 +316,11 @@ TARGETS = {
     "dcp-index": Target(dcp_index, [dcp_index_seed()]),
     "dcp-shard": Target(dcp_shard, [SHARD_TREE]),
     "key-file": Target(key_file, key_file_seeds()),
+    "signing-key": Target(signing_key, signing_key_seeds()),
+    "signature": Target(signature, SIGNED_FILES),
+    "signed-index": Target(signed_index, [without_signature(SIGNED_INDEX)]),
+    "signed-zip": Target(signed_zip, [without_signature(SIGNED_ZIP[GAP])]),
+    "folder-list": Target(folder_list, [without_signature(SIGNED_LIST)]),
 }
 
 FRAGMENTS = [b"", b"\n", b"\r\n", b" ", b"-> ", b"--- ", b"=", b"1", b"\0", b"\x80", b"\x84\xff\xff\xff\xff", b"\x1b"]

@@ -15,12 +15,15 @@ import dcp_support
 import numpy as np
 import pem_files as pem
 import torch
-from checkpoints import IDENTITY, RECIPIENT, Trickle, encrypted, safetensors_bytes
+from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, decrypted, encrypted, safetensors_bytes, saved
 from reference import age
+from reference import signing as reference
+from signing import STRANGER, TRUSTED, forged
 from support import row
 
 import torchkem
 from torchkem.age.encrypt import Encryptor
+from torchkem.checkpoint import zips
 from torchkem.key_files import load_key
 
 MIB = 1 << 20
@@ -133,6 +136,14 @@ def keys():
         yield name, partial(load_key, io.BytesIO(data), "a"), words, 64 * MIB
 
 
+def write_sparse(path, chunks):
+    """Only the chunk after these is authentic."""
+    (encryptor := Encryptor([RECIPIENT])).set_aside(chunks)
+    with open(path, "wb") as file:
+        file.seek(file.write(encryptor.preamble()) + chunks * 65552)
+        file.write(encryptor.seal([row(b"a")], chunks * 65536, row(bytes(17)), last=True).numpy())
+
+
 def distributed(folder):
     blocks = np.array([[0, i, 1] for i in range(10_000)])
     for name, items, paths, words in [
@@ -146,13 +157,37 @@ def distributed(folder):
         torchkem.save(state | {"items": items, "planner_data": paths}, path, RECIPIENT)
         yield f"dcp {name}", partial(dcp_support.load_all, folder / name), words, 64 * MIB
 
-    # A sparse file, of which only the last chunk is authentic.
-    encryptor, chunks = Encryptor([RECIPIENT]), 1 << 14
-    encryptor._next_chunk = chunks
-    with open(folder / "dcp-index.age", "wb") as file:
-        file.seek(file.write(encryptor.preamble()) + chunks * 65552)
-        file.write(encryptor.seal([row(b"a")], chunks * 65536, row(bytes(17)), last=True).numpy())
+    write_sparse(folder / "dcp-index.age", 1 << 14)
     yield "dcp index", partial(dcp_support.load_all, folder), "limit of 1 GiB", 64 * MIB
+
+
+def signatures(folder):
+    def verify(file):
+        return partial(torchkem.verify, file, IDENTITY, trusted=TRUSTED)
+
+    end = list(zips.END.unpack(decrypted((STORED / "v1-signed-folder/model.pt").read_bytes())[-zips.END.size :]))
+    for name, offset, length in [
+        ("of an exabyte", 20, 2**60),
+        ("that is not there", 20, 99_000_000),
+        ("far", 2**62, 0),
+    ]:
+        plain = b"PK\3\4" + bytes(8) + struct.pack("<Q", length) + zips.END.pack(*end[:2], offset, *end[3:])
+        yield f"zip's signature {name}", verify(io.BytesIO(encrypted(plain))), "not signed", 64 * MIB
+    start = saved(1, signer=STRANGER)
+    long = forged(start, lambda plain: reference.join(reference.split(plain)[0] + b"[" * 8 * MIB, b""))
+    yield "long index of a stranger", verify(io.BytesIO(long)), "trusted key", 64 * MIB
+
+    (folder := folder / "signed").mkdir()
+    write_sparse(folder / "torchkem.sig", 1 << 14)
+    yield "folder's list", verify(folder), "limit of 100000000 bytes", 64 * MIB
+    load_all = torchkem.VerifyingKey.load_all
+    yield "endless public key", partial(load_all, "/dev/zero"), "limit of 1 MiB", 64 * MIB
+    yield (
+        "many public keys",
+        partial(load_all, io.BytesIO(b"-----BEGIN PUBLIC KEY-----" * 40_000)),
+        "cut short",
+        64 * MIB,
+    )
 
 
 def planted():
@@ -177,5 +212,6 @@ def capped(call, room):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    cases = itertools.chain(planted(), contents(), keys(), distributed(Path(sys.argv[1])), headers())
+    folder = Path(sys.argv[1])
+    cases = itertools.chain(planted(), contents(), keys(), distributed(folder), signatures(folder), headers())
     print(json.dumps({name: [words, *capped(call, room)] for name, call, words, room in cases}, indent=1))

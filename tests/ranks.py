@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from checkpoints import IDENTITY, RECIPIENT, assert_same
+from signing import SIGNER, TRUSTED
 from torch import nn
 from torch.distributed._shard import sharded_tensor
 from torch.distributed._shard.sharding_spec import ChunkShardingSpec
@@ -142,4 +143,21 @@ def fail_in_turn(folder):
         next(folder.glob("dcp-rank1-*")).unlink()
     dist.barrier()
     heard["missing"] = failures(dcp.load, {}, storage_reader=Reader(folder, IDENTITY))
+    return {case: {rank: type(error) for rank, error in errors.items()} for case, errors in heard.items()}
+
+
+def sign_and_verify(folder):
+    rank, job, heard = dist.get_rank(), Job(seed=0, dimension=0), {}
+    job.step()
+    expected = gathered(job.state_dict())
+    for name, state in [("run", {"job": job}), ("other", {"step": 1})]:
+        dcp.save(state, storage_writer=Writer(folder / name, RECIPIENT, signer=None if rank else SIGNER))
+    job = Job(seed=1, dimension=1)
+    dcp.load({"job": job}, storage_reader=Reader(folder / "run", IDENTITY, trusted=TRUSTED))
+    assert_same(gathered(job.state_dict()), expected)
+
+    writer = Writer(folder / "half", RECIPIENT, signer=SIGNER if rank else None)
+    heard["not the coordinator"] = failures(dcp.save, {"step": 1}, storage_writer=writer)
+    reader = Reader(folder / ("other" if rank else "run"), IDENTITY, trusted=TRUSTED)
+    heard["two saves"] = failures(dcp.load, {}, storage_reader=reader)
     return {case: {rank: type(error) for rank, error in errors.items()} for case, errors in heard.items()}

@@ -131,7 +131,8 @@ def test_windows_in_memory_grow_and_are_cut_up_where_a_tensor_is_copied(device, 
 
     check(state, device)
 
-    starts = [begin // 65536 for begin, _ in saving._blob_windows(Plaintext(state, None))]
+    plaintext = Plaintext(state, None)
+    starts = [begin // 65536 for begin, _ in saving._blob_windows(plaintext, 0, plaintext.size)]
     assert starts == ([0, 1, 5] if step == 1 else [0, 1, 5, 7, 9, 11, 13])
 
 

@@ -15,9 +15,10 @@ from pyasn1.codec.der import decoder
 
 from torchkem import cli, key_input
 from torchkem.age import armor, bech32, header
-from torchkem.checkpoint import tree
+from torchkem.checkpoint import loading, tree
 from torchkem.dcp import index
-from torchkem.key_files import der
+from torchkem.key_files import der, pem
+from torchkem.signing import documents
 
 
 def fuzz(name):
@@ -65,6 +66,11 @@ PLANTED_FAULTS = {
     "dcp-index": (index, "_items", unguarded_items),
     "dcp-shard": (tree, "walk", unguarded_walk),
     "key-file": (der, "decode", lambda data, schema: decoder.decode(bytes(data), asn1Spec=schema())[0]),
+    "signing-key": (pem, "_decode", base64.b64decode),
+    "signature": (documents, "check_signature", lambda *_: None),
+    "signed-index": (loading, "decode_digests", lambda text, _: base64.b64decode(text)),
+    "signed-zip": (documents, "parsed", json.loads),
+    "folder-list": (documents, "parsed", json.loads),
 }
 
 

@@ -15,6 +15,7 @@ LAYERS = [
     "folders",
     "dcp",
     "checkpoint",
+    "signing",
     "age",
     "hpke key_files products",
     "host kem key_input",

@@ -23,9 +23,9 @@ from torchkem.checkpoint import dict_keys, index, loading
 def test_refusals_under_a_cap_on_memory(tmp_path):
     outcomes = json.loads(python("tests/past_limits.py", tmp_path))
     assert [outcomes.pop(f"planted {kind}")[1] for kind in ("bytes", "tensor")] == ["MemoryError", "RuntimeError"]
-    assert len(outcomes) == 60
+    assert len(outcomes) == 67
     for name, (words, error, message, cpu_seconds) in outcomes.items():
-        assert error in ("CorruptFileError", "InvalidKeyError"), name
+        assert error in ("CorruptFileError", "InvalidKeyError", "SignatureError"), name
         assert words in message, name
         assert cpu_seconds < 3, name  # the promise is one second, and a busy machine gets some room
 

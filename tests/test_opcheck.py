@@ -8,7 +8,8 @@ from torchkem.kem import calls  # noqa: F401 (defines the KEM calls)
 
 CUDA_ONLY = {"limb_windows", "multiply_windows", "join_limbs"}
 QUERIES = {"cpu_level", "has_cuda"}
-NOT_BY_ROW = {"entropy", "short_constant", "seal_chunks", "open_chunks"}  # the tests of each family have their cases
+# The tests of each family have their cases.
+NOT_BY_ROW = {"entropy", "short_constant", "seal_chunks", "open_chunks", "blake3_pieces"}
 CALLS = {"keygen", "encaps", "decaps", "is_valid_public_key", "batched_matmul", "convolve_batch"}
 CALLS |= {"hpke_seal", "hpke_open"}
 OPS = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if name.startswith("torchkem::")}
@@ -31,6 +32,7 @@ def samples(device, rows=6):
         "expand_seed": (data(32, rows=1), 5, rows, 2),
         "sponge": ([data(5), data(200, rows=2)], 136, 6, 32),
         "hash_sha256": (data(32), [data(5), data(200, rows=2)]),
+        "blake3_pieces": ([data(5), data(200, rows=20)],),
         "short_constant": (data(1), [0, 255]),
         "rows_equal": (data(32), data(32, rows=2)),
         "combine": (poly(), 3, poly(2), -1, 8, 2, True),

@@ -8,6 +8,7 @@ import pytest
 import torch
 from checkpoints import IDENTITY, RECIPIENT, assert_same
 from pipelines import downloaded, in_the_clear, tiny_config, tiny_gpt2, tokens, watching
+from signing import SIGNER, TRUSTED, flipped, forge
 
 import torchkem
 from torchkem.cli import main
@@ -171,3 +172,14 @@ def test_a_sentence_transformer_with_a_dense_layer(out):
 
     assert len(list(out.rglob("model.safetensors"))) == 2
     assert_same(*(one.encode(["a sentence", "another"]) for one in (found, model)))
+
+
+@pytest.mark.parametrize("options", [{}, {"disable_mmap": True}])
+def test_a_signed_model_loads_and_a_forged_one_does_not(plain, out, device, options):
+    expected, options = weights(load(plain)), options | ({"device_map": device} if device == "cuda" else {})
+    with protect(out, signer=SIGNER, trusted=TRUSTED, device=device):
+        tiny_gpt2().to(device).save_pretrained(out, max_shard_size="30KB")
+        assert_same(weights(load(out, **options)), expected)
+        forge(max(out.glob("*.safetensors")), flipped(-1))
+        with pytest.raises(torchkem.SignatureError):
+            load(out, **options)

@@ -12,6 +12,7 @@ import torch
 from checkpoints import IDENTITY, RECIPIENT, STORED
 from folders import OTHER
 from pipelines import downloaded, in_the_clear
+from signing import flipped, forge
 from support import ROOT
 
 from torchkem.cli import main
@@ -22,6 +23,7 @@ ENVIRONMENT = os.environ | {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0
 if not torch.cuda.is_available():
     ENVIRONMENT |= {"VLLM_TARGET_DEVICE": "cpu", "VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 KEY = {"TORCHKEM_IDENTITY_FILE": str(STORED / "x-wing.key")}
+TRUST = {"TORCHKEM_TRUSTED_FILE": str(STORED / "ml-dsa-65.pub")}
 
 
 def python(*arguments, **variables):
@@ -89,11 +91,21 @@ def test_the_loader_gives_the_plain_models_weights(plain, encrypted):
     assert found.split()[1] == "82"
 
 
+def test_with_trusted_keys_it_gives_only_signed_weights(plain, tmp_path):
+    main(["encrypt", "-r", str(RECIPIENT), "--sign", str(STORED / "ml-dsa-65.key"), "-o", str(tmp_path), plain])
+    found = last_line(python("-c", WEIGHTS, tmp_path, "torchkem", **KEY | TRUST))
+    assert found == last_line(python("-c", WEIGHTS, plain, "auto"))
+    forge(tmp_path / "model.safetensors", flipped(-1))
+    run = python("-c", WEIGHTS, tmp_path, "torchkem", **KEY | TRUST)
+    assert run.returncode and "does not match its digest" in run.stderr
+
+
 def test_it_fails_closed(plain, encrypted):
     for words, folder, variables in [
         ("set TORCHKEM_IDENTITY_FILE", encrypted, {}),
         ("no identity given", encrypted, {"TORCHKEM_IDENTITY": OTHER.secret_text()}),
         ("not an encrypted one", plain, KEY),
+        ("is not signed", encrypted, KEY | TRUST),
     ]:
         run = python("-c", WEIGHTS, folder, "torchkem", **variables)
         assert run.returncode and words in run.stderr

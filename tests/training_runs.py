@@ -22,6 +22,7 @@ import transformers
 from checkpoints import IDENTITY, RECIPIENT
 from omegaconf import OmegaConf
 from pipelines import tiny_gpt2, tokens, watching
+from signing import SIGNER, TRUSTED
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainingArguments
@@ -147,6 +148,8 @@ def run(root, device, framework, phase):
     os.chdir(watched)
     tempfile.tempdir = os.environ["TMPDIR"] = str(watched)
     keys = {"recipients": RECIPIENT} | ({"identities": IDENTITY} if phase == "resumed" else {})
+    if RANKS > 1 or device == "cuda":  # so that the runs try both kinds of file
+        keys |= {"signer": SIGNER, "trusted": TRUSTED}
     with watching(watched, lambda file: record(clear=file)):
         with torchkem.protect(framework, device=device, **keys):
             record(digest=digest(train(framework, device, phase == "resumed", after_step)))

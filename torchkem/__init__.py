@@ -7,11 +7,12 @@ from torchkem import hpke
 from torchkem.age.file import open as open  # not in __all__, or `import *` would hide the built-in
 from torchkem.age.keys import Identity, Recipient
 from torchkem.checkpoint import async_save, load, safe_open, save, seal, unseal
-from torchkem.errors import CorruptFileError, DecryptionError, InvalidKeyError, WrongKeyError
+from torchkem.errors import CorruptFileError, DecryptionError, InvalidKeyError, SignatureError, WrongKeyError
 from torchkem.folders import rekey, verify
 from torchkem.integrations import protect
 from torchkem.kem import get, schemes
 from torchkem.products import convolve, matmul
+from torchkem.signing import SigningKey, VerifyingKey
 
 if TYPE_CHECKING:
     from torchkem import dcp
@@ -34,6 +35,9 @@ __all__ = [
     "Identity",
     "InvalidKeyError",
     "Recipient",
+    "SignatureError",
+    "SigningKey",
+    "VerifyingKey",
     "WrongKeyError",
     "async_save",
     "convolve",

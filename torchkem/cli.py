@@ -19,31 +19,46 @@ from torchkem.age.keys import VARIABLES, Identity, Key, Recipient
 from torchkem.checkpoint import tree
 from torchkem.checkpoint.loading import read_index
 from torchkem.errors import DecryptionError, holds_secret_key, printable
-from torchkem.folders import converting
-from torchkem.folders.copying import Copy, as_it_is, decrypted, run, size_of
+from torchkem.folders import converting, signatures
+from torchkem.folders.copying import Copy, as_it_is, run, size_of
 from torchkem.info import describe
 from torchkem.kem.x_wing import X_WING
 from torchkem.memory import CPU
 from torchkem.signals import before_dying
+from torchkem.signing.documents import SIGNER, signed_by
+from torchkem.signing.keys import SCHEME as SIGNING_SCHEME
+from torchkem.signing.keys import SigningKey, VerifyingKey
 from torchkem.storage import File, Item, Place, local, open_source
 
 _NOBODY = "nobody to encrypt to. Give -r RECIPIENT or -R FILE."
 
 
 def keygen(options: argparse.Namespace) -> None:
-    if options.public_of is not None:
+    if options.scheme.lower() == SIGNING_SCHEME:
+        _signing_keygen(options)
+    elif options.public_of is not None:
         _print_public_keys(options)
     elif options.format == "pem":
         from torchkem.key_files import new_key_pems  # which imports the ASN.1 library
 
-        private, public = new_key_pems(options.scheme)
-        _write_key(options, private, secret=True)
-        print(public, end="", file=sys.stderr if options.output == "-" else sys.stdout)
+        _write_pems(options, *new_key_pems(options.scheme))
     else:
         identity = Identity.generate(options.scheme)
         _write_key(options, identity._file_text(), secret=True)
         if options.output != "-" or not sys.stdout.isatty():
             print(f"Public key: {identity.recipient}", file=sys.stderr)
+
+
+def _signing_keygen(options: argparse.Namespace) -> None:
+    if options.public_of is not None:
+        _write_key(options, str(_signer(options.public_of, options).verifying_key))
+    else:
+        _write_pems(options, (key := SigningKey.generate()).secret_text(), str(key.verifying_key))
+
+
+def _write_pems(options: argparse.Namespace, private: str, public: str) -> None:
+    _write_key(options, private, secret=True)
+    print(public, end="", file=sys.stderr if options.output == "-" else sys.stdout)
 
 
 def _print_public_keys(options: argparse.Namespace) -> None:
@@ -68,40 +83,50 @@ def _write_key(options: argparse.Namespace, text: str, secret: bool = False) -> 
         return
     path = storage.place_of(options.output, options.storage_options)
     try:
-        path.create_private(text.encode())
+        path.create(text.encode())
     except FileExistsError:
         raise ValueError(f"{path} exists, and a key file is never overwritten.") from None
 
 
 def encrypt(options: argparse.Namespace) -> None:
     recipients = _recipients(options)
-    if options.identity or (not recipients and _has_identity_in_env()):
-        recipients += _recipients_of(_identities(options))
+    to_self = options.identity or (not recipients and _has_identity_in_env())
+    identities = _identities(options) if to_self or options.sign is not None else []
+    recipients += _recipients_of(identities) if to_self else []
     if not recipients:
         raise ValueError(_NOBODY)
+    signer = None if options.sign is None else _signer(options.sign, options)
     if folders := _folders(options):
-        contents = converting.encrypt_folder(*folders, recipients, sys.stderr.isatty())
+        if signer:
+            contents, unsigned = converting.sign_folder(*folders, recipients, signer, identities, sys.stderr.isatty())
+            _list("signed only in the folder's list", unsigned)
+        else:
+            contents = converting.encrypt_folder(*folders, recipients, sys.stderr.isatty())
         _list("encrypted already", contents["encrypted"] + contents["distributed"])
         _list("left readable", contents["readable"] + contents["stub"])
     else:
-        copy = Copy(as_it_is(source := _input(options)), size_of(source), _output(options), recipients)
-        run([copy], "encrypting", sys.stderr.isatty())
+        source = _input(options)
+        windows = signatures.signed(source, signer, _cannot_sign) if signer else as_it_is(source)
+        run([Copy(windows, size_of(source), _output(options), recipients)], "encrypting", sys.stderr.isatty())
+
+
+def _cannot_sign() -> NoReturn:
+    raise ValueError("only a whole safetensors or torch.save file can hold a signature. For others, sign a folder.")
 
 
 def decrypt(options: argparse.Namespace) -> None:
     if folders := _folders(options):
-        contents = converting.decrypt_folder(*folders, _identities(options), sys.stderr.isatty())
+        contents = converting.decrypt_folder(*folders, _identities(options), _trusted(options), sys.stderr.isatty())
         _list("left encrypted, for torchkem.dcp.Reader", contents["distributed"])
         _list("was not encrypted", contents["tensors"])
     else:
-        source = _input(options)
-        copy = Copy(decrypted(source, _identities(options)), size_of(source), _output(options), mode=0o600)
-        run([copy], "decrypting", sys.stderr.isatty())
+        windows = signatures.verified(source := _input(options), _identities(options), _trusted(options))
+        run([Copy(windows, size_of(source), _output(options), mode=0o600)], "decrypting", sys.stderr.isatty())
 
 
 def verify(options: argparse.Namespace) -> None:
     source, keys, shown = _file(options.input), _identities(options), sys.stderr.isatty()
-    torchkem.verify(source, keys, progress=shown, storage_options=options.storage_options)
+    torchkem.verify(source, keys, trusted=_trusted(options), progress=shown, storage_options=options.storage_options)
 
 
 def rekey(options: argparse.Namespace) -> None:
@@ -124,11 +149,13 @@ def inspect(options: argparse.Namespace) -> None:
             print("recipients:", stanzas.summary(armor.read_header(source)[1].stanzas))
             print("Give -i KEY_FILE to list the tensors.")
             return
-        decryptor = Decryptor(source, _identities(options), CPU)
-        found = read_index(decryptor)
+        found, decryptor = read_index(Decryptor(source, _identities(options), CPU), signed_by(_trusted(options)))
 
     names = tree.stored_names(found.metadata, found.entries)
     print("recipients:", stanzas.summary(decryptor.stanzas))
+    if signer := found.metadata.get(SIGNER):
+        state = "the index is verified" if options.trust else "NOT CHECKED: give --trust"
+        print(printable(f"signer: {signer[:100]} ({state})"))
     for key, value in tree.callers_metadata(found.metadata).items():
         print(printable(f"metadata: {key} = {value}"))
     print(f"tensors: {len(names)}, in {found.data_end - found.data_begin:,} bytes")
@@ -157,6 +184,15 @@ def _recipients_of(identities: list[Identity]) -> list[Recipient]:
 def _keys(kind: type[Key], paths: list[str], options: argparse.Namespace) -> list[Key]:
     load_all = partial(kind.load_all, storage_options=options.storage_options)
     return [key for path in paths for key in load_all(_file(path), partial(terminal.ask_passphrase, path))]
+
+
+def _signer(path: str, options: argparse.Namespace) -> SigningKey:
+    return SigningKey.load(_file(path), partial(terminal.ask_passphrase, path), storage_options=options.storage_options)
+
+
+def _trusted(options: argparse.Namespace) -> list[VerifyingKey] | None:
+    load_all = partial(VerifyingKey.load_all, storage_options=options.storage_options)
+    return [key for path in options.trust for key in load_all(_file(path))] or None
 
 
 def _has_identity_in_env() -> bool:
@@ -220,6 +256,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(action: Any, summary: str, flags: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(action.__name__, help=summary, description=summary)
         sub.set_defaults(run=action, parser=sub, passphrase=False, identity=[], recipients_file=[], input=None)
+        sub.set_defaults(sign=None, trust=[])
         if "r" in flags:
             sub.add_argument("-r", "--recipient", action="append", default=[], help="a public key; may be repeated")
             sub.add_argument("-R", "--recipients-file", action="append", default=[], metavar="FILE", help="keys, or -")
@@ -229,6 +266,11 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("input", nargs="?", default="-", help="default: standard input")
         if "p" in flags:
             sub.add_argument("-p", "--passphrase", action="store_true", help="ask for one, for a file from `age -p`")
+        if "s" in flags:
+            sub.add_argument("--sign", metavar="FILE", help="sign with the secret key in this file")
+        if "t" in flags:
+            about = "demand a signature by a public key in this file; may be repeated"
+            sub.add_argument("--trust", action="append", default=[], metavar="FILE", help=about)
         if "o" in flags:
             default, about = (None, "in place") if action is rekey else ("-", "standard output")
             sub.add_argument("-o", "--output", default=default, metavar="PATH", help=f"default: {about}")
@@ -238,7 +280,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     sub = command(keygen, "make a key file, and print its public key", "o")
-    sub.add_argument("--scheme", default=X_WING, help="default: x-wing, which age can use too")
+    sub.add_argument("--scheme", default=X_WING, help=f"default: x-wing, which age can use too; {SIGNING_SCHEME} signs")
     sub.add_argument(
         "--format",
         type=str.lower,
@@ -248,11 +290,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     about = "make no key; print the public key of this key file, or of standard input"
     sub.add_argument("-y", dest="public_of", nargs="?", const="-", metavar="FILE", help=about)
-    command(encrypt, "encrypt a file, or the tensor files of a folder", "rio")
-    command(decrypt, "decrypt a file or a folder", "ipo")
-    command(verify, "read every chunk of a file, a folder or a distributed checkpoint", "ip")
+    command(encrypt, "encrypt a file, or the tensor files of a folder", "riso")
+    command(decrypt, "decrypt a file or a folder", "ipto")
+    command(verify, "read every chunk of a file, a folder or a distributed checkpoint", "ipt")
     command(rekey, "encrypt a file, a folder or a distributed checkpoint again, to other recipients", "ripo")
-    command(inspect, "list a file's recipients and, with a key, its tensors", "ip")
+    command(inspect, "list a file's recipients and, with a key, its tensors", "ipt")
     command(info, "print the build and the devices", "")
     return parser
 
@@ -263,9 +305,10 @@ def info(options: argparse.Namespace) -> None:
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options = _parser().parse_args(arguments)
-    if options.run in (decrypt, verify, rekey) and not _has_identity(options):
+    if (options.run in (decrypt, verify, rekey) or options.trust) and not _has_identity(options):
         options.parser.error("give a key file with -i/--identity, or -p for a passphrase")
-    if sum(name in ("-", "/dev/stdin") for name in (options.input, *options.identity, *options.recipients_file)) > 1:
+    inputs = options.input, *options.identity, *options.recipients_file, options.sign, *options.trust
+    if sum(name in ("-", "/dev/stdin") for name in inputs) > 1:
         options.parser.error("standard input can give either one key file or the input. Name a file for the other")
     return options
 

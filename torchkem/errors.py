@@ -31,6 +31,14 @@ class CorruptFileError(DecryptionError):
     """The file is damaged, cut short, past a limit, or not an age file."""
 
 
+class SignatureError(DecryptionError):
+    """The file is not signed, is signed by a key that is not trusted, or was changed since."""
+
+
+class ChangedFileError(SignatureError, CorruptFileError):
+    """Damage to a file that should be signed."""
+
+
 def holds_secret_key(text: str) -> bool:
     return _SECRET_KEY.search(text.replace("\0", "")) is not None  # the NULs of UTF-16
 

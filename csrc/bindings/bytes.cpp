@@ -1,5 +1,6 @@
 // Ops on byte strings: making, hashing, joining, comparing, choosing and clearing.
 #include "bindings/common/call.h"
+#include "core/bytes/blake3.h"
 #include "core/bytes/jobs.h"
 #include "core/bytes/sha256.h"
 
@@ -26,6 +27,26 @@ Tensor hash_sha256(const std::optional<Tensor>& key, const std::vector<Tensor>& 
                          .message = call.segments(message),
                          .out = call.output(sha256::kDigestBytes)},
                   3);
+}
+
+Tensor blake3_pieces(const std::vector<Tensor>& tensors) {
+  within(tensors.size(), 1, INT32_MAX, "the number of tensors");
+  cannot_replay();
+  std::vector<Blake3::Message> messages;
+  for (const Tensor& tensor : tensors) {
+    Call(tensors[0], 0).expect_device(tensor);
+    STD_TORCH_CHECK(tensor.is_contiguous(), "torchkem: expected contiguous tensors");
+    auto data = static_cast<const uint8_t*>(tensor.const_data_ptr());
+    for (int64_t done = 0, size = tensor.numel() * tensor.element_size(); done < size; done += Blake3::kMaxBytes) {
+      messages.push_back({data + done, static_cast<int>(std::min<int64_t>(size - done, Blake3::kMaxBytes))});
+    }
+  }
+  Call call(tensors[0], messages.size());
+  std::optional<Tensor> table;
+  if (tensors[0].is_cuda()) table = call.allocate(call.rows(), sizeof(Blake3::Message), ScalarType::Byte, 1);
+  return call.run(Blake3{.messages = messages.data(),
+                         .device_messages = table ? static_cast<Blake3::Message*>(table->mutable_data_ptr()) : nullptr,
+                         .out = call.output(blake3::kDigestBytes)});
 }
 
 Tensor short_constant(const Tensor& anchor, const std::vector<int64_t>& data) {
@@ -87,6 +108,7 @@ void discard(const Tensor& secret, const Tensor&) { wipe({secret}); }
 void define(Library& library) {
   TORCHKEM_OP(sponge);
   TORCHKEM_OP(hash_sha256);
+  TORCHKEM_OP(blake3_pieces);
   TORCHKEM_OP(short_constant);
   TORCHKEM_OP(concat);
   TORCHKEM_OP(select_if_equal);

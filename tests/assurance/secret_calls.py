@@ -98,6 +98,11 @@ def chunks(secret, device):
     return call
 
 
+def digests(secret, device):
+    data = secret(300 * 1024 + 100)
+    return lambda: ops.blake3_pieces([data, data[1:40_000], data[:70]])
+
+
 def hpke(kdf, secret, device):
     suite, records = torchkem.hpke.Suite("x-wing", kdf), secret(3, 3000)
     public_key, secret_key = suite.kem.keygen(coins=seeded("public", 32, device=device))
@@ -135,7 +140,7 @@ def of_products(engine="auto"):
 
 
 def of_ciphers():
-    cases = {case.__name__: case for case in (x25519, sponges, lone_hashes, seeded_products, chunks)}
+    cases = {case.__name__: case for case in (x25519, sponges, lone_hashes, seeded_products, chunks, digests)}
     return cases | {f"hpke {kdf}": partial(hpke, kdf) for kdf in ("hkdf-sha256", "shake256")}
 
 

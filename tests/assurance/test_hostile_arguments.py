@@ -67,7 +67,7 @@ def test_each_argument_wrong_in_each_way(device, name):
     changed = [
         [*leaves[:i], make(), *leaves[i + 1 :]] for i, leaf in enumerate(leaves) for make in variations(name, leaf)
     ]
-    assert any([attempt(op, one, structure) for one in changed])
+    assert any([attempt(op, one, structure) for one in changed]) or name == "blake3_pieces"  # which takes any bytes
     assert not attempt(op, leaves, structure)
 
 
@@ -107,8 +107,8 @@ def wrongly_accepted(op, arguments, device):
 
 @every_op
 def test_a_tensor_of_floats_or_on_another_device_is_refused(device, name):
-    plaintext_of_any_dtype = [(3, "floats")] if name.endswith("_chunks") else []
-    assert wrongly_accepted(*case(name, device), device) == plaintext_of_any_dtype
+    of_any_dtype = {"seal_chunks": [3], "open_chunks": [3], "blake3_pieces": [0, 1]}.get(name, [])
+    assert wrongly_accepted(*case(name, device), device) == [(place, "floats") for place in of_any_dtype]
 
 
 def test_a_planted_op_that_checks_nothing_is_found():

@@ -6,6 +6,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -49,6 +50,8 @@ class Decryptor:
     A caller that `reads_all` comes to the last chunk anyway, so `check_end` is left to it.
     """
 
+    unit = CHUNK_BYTES  # the least that a read costs
+
     def __init__(
         self, source: Source, identities: Sequence[stanzas.Unwrapper], device: torch.device, reads_all: bool = False
     ) -> None:
@@ -80,7 +83,7 @@ class Decryptor:
     def can_seek(self) -> bool:
         return self._source.size is not None
 
-    def on(self, device: torch.device) -> "Decryptor":
+    def on(self, device: torch.device) -> Self:
         """The same file, which must be able to seek, decrypted on another device."""
         other = copy.copy(self)
         other.device = device
@@ -95,12 +98,12 @@ class Decryptor:
     def read(self, begin: int, end: int) -> Tensor:
         self.check_claim(end)
         plain = torch.empty(end - begin, dtype=torch.uint8, device=self.device)
-        self.read_into(lambda *_: ([plain], begin), begin, end)
+        self.read_into(plain, begin)
         return plain
 
-    def read_into(self, destination: Destination, begin: int, end: int) -> None:
-        """Decrypts the chunks that hold bytes begin ... end-1. One that is not authentic leaves zeros, and raises."""
-        with self.reading(destination, begin, end):
+    def read_into(self, out: Tensor, begin: int) -> None:
+        """Fills contiguous bytes from byte `begin` on. A chunk that is not authentic leaves zeros, and raises."""
+        with self.reading(lambda *_: ([out], begin), begin, begin + out.numel()):
             pass
 
     @contextmanager
@@ -112,7 +115,7 @@ class Decryptor:
         advance: Callable[[int], object] = lambda _: None,
         tensors: int = 1,
     ) -> Iterator[None]:
-        """`read_into`, with a block that runs while a GPU is still at work. Not all is verified until it ends."""
+        """Decrypts bytes begin ... end-1. The block runs while a GPU is at work. Not all is verified until it ends."""
         self._expect(end)
         first, upload = begin // CHUNK_BYTES, Uploader(self.device)
         bounds, in_memory = (first * CHUNK_BYTES, end if begin < end else 0), self._source.device == self.device

@@ -1,7 +1,9 @@
 """Writing an age file."""
 
+import copy
 import functools
 import hmac
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -72,7 +74,7 @@ class Encryptor:
         self._recipients, secret = recipients, random_bytes(FILE_KEY_BYTES + NONCE_BYTES)
         self._file_key, self._nonce = secret[:-NONCE_BYTES], secret[-NONCE_BYTES:]
         self._key = payload_key(self._file_key, self._nonce)
-        self._next_chunk = 0
+        self._next_chunk, self._stop = 0, math.inf
         self.preamble_size = _preamble_size(*recipients)
 
     def preamble(self) -> bytes:
@@ -83,9 +85,16 @@ class Encryptor:
     def fingerprint(self) -> bytes:
         return fingerprint(self._file_key, self._nonce)
 
+    def set_aside(self, chunks: int) -> "Encryptor":
+        """Skips the next chunks, and gives the encryptor for them alone."""
+        other, self._next_chunk = copy.copy(self), self._next_chunk + chunks
+        other._stop = self._next_chunk
+        return other
+
     def seal(self, plain: Sequence[Tensor], start: int, sealed: Tensor, last: bool) -> Tensor:
         """Fills `sealed` with the next chunks. `plain` lies end to end from byte `start` of the plaintext."""
         first_chunk = self._next_chunk
         self._next_chunk += -(-sealed.numel() // (CHUNK_BYTES + TAG_BYTES))
+        assert self._next_chunk <= self._stop, "a chunk's number would repeat"
         ops.seal_chunks(self._key, first_chunk, last, plain, start, sealed)
         return sealed

@@ -18,8 +18,8 @@ from torchkem.storage import File, Place
 MAX_FILE_BYTES = 16 << 20
 
 _START_BYTES = 4 * MAX_KEY_CHARACTERS
-# ML-KEM, X-Wing, and a key under a passphrase.
-_DER_OIDS = [bytes.fromhex(oid) for oid in ("6086480165030404", "2b0601040183e62d81c87a", "2a864886f70d01050d")]
+# ML-KEM, ML-DSA, X-Wing, and a key under a passphrase.
+_DER_OIDS = ["6086480165030404", "6086480165030403", "2b0601040183e62d81c87a", "2a864886f70d01050d"]
 _KEY_LINE = re.compile(
     rb"(?im)(^|\r)[^\w\n]{0,8}((public key: )?age1\w{50}|age-secret-key-|age-plugin-|-----BEGIN [A-Z ]{0,20}KEY-----)"
 )
@@ -82,7 +82,7 @@ def refuse_to_replace_keys(file: File | Place, identities: Sequence[stanzas.Unwr
 
 
 def _holds_keys(data: bytes) -> bool:
-    """Public or secret: age's, PEM, or DER that `load_key` reads."""
-    is_ours = is_der(data) and any(oid in data[:32] for oid in _DER_OIDS)
+    """Public or secret: age's, PEM, or DER that torchkem reads."""
+    is_ours = is_der(data) and any(bytes.fromhex(oid) in data[:32] for oid in _DER_OIDS)
     has_line = _KEY_LINE.search(data[:_START_BYTES].replace(b"\0", b"")) is not None
     return is_ours or has_line or holds_secret_key(data.decode("ascii", errors="ignore"))

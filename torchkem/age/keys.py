@@ -20,6 +20,7 @@ from torchkem.storage import File, Location, Options, Place, place_of
 from torchkem.storage.place import not_a_path, path_of
 
 Key = TypeVar("Key", "Recipient", "Identity")
+AnyKey = TypeVar("AnyKey")
 _Secret = post_quantum.SecretKey | post_quantum.ExternalKey | classic.X25519Key | classic.Passphrase
 
 VARIABLES = "TORCHKEM_IDENTITY", "TORCHKEM_IDENTITY_FILE"
@@ -233,7 +234,7 @@ class Identity(_TextKey):
 
     def save(self, path: Location, *, storage_options: Options = None) -> None:
         """Writes a key file that only its owner can read. Raises FileExistsError rather than overwrite anything."""
-        place_of(path, storage_options).create_private(self._file_text().encode())
+        place_of(path, storage_options).create(self._file_text().encode())
 
     def _file_text(self) -> str:
         public = f"# public key: {self._recipient}\n" if self._recipient else ""
@@ -273,8 +274,8 @@ class Identity(_TextKey):
         return Identity.parse, (key.text(),)
 
 
-def one_or_several(keys: object, kind: type[Key]) -> list[Key]:
-    """The argument that takes recipients or identities, as a list."""
+def one_or_several(keys: object, kind: type[AnyKey]) -> list[AnyKey]:
+    """An argument that takes keys, as a list."""
     found: list[Any] = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
     name = kind.__name__
     if not found:
@@ -282,11 +283,11 @@ def one_or_several(keys: object, kind: type[Key]) -> list[Key]:
     for key in found:
         if isinstance(key, kind):
             continue
-        if isinstance(key, Recipient):
+        if isinstance(key, Recipient) and kind is Identity:
             raise TypeError(
                 "got a Recipient, a public key, which cannot decrypt. Pass the Identity that belongs to it."
             )
-        if isinstance(key, Identity):
+        if isinstance(key, Identity) and kind is Recipient:
             raise TypeError("got an Identity, where a public key is wanted. Pass identity.recipient.")
         raise TypeError(f"expected one {name} or several, got {type(key).__name__}. Use {name}.load or {name}.parse.")
     return found

@@ -115,11 +115,24 @@ def encode(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> tuple[
         members.append(f'{json_string(name)}:{{{fields},"data_offsets":[{offset},{offset + size}]}}')
         offset += size
 
-    text = f"{{{','.join(members)}}}".encode()
+    return padded(f"{{{','.join(members)}}}".encode()), [row[-1] for row in rows]
+
+
+def padded(text: bytes) -> bytes:
+    """The start of a plaintext with this index, after which tensors are aligned."""
     text += b" " * (-(LENGTH_BYTES + len(text)) % 16)
     if len(text) > MAX_INDEX_BYTES:
         raise TooLarge
-    return len(text).to_bytes(LENGTH_BYTES, "little") + text, [row[-1] for row in rows]
+    return with_length(text)
+
+
+def with_length(text: bytes) -> bytes:
+    return len(text).to_bytes(LENGTH_BYTES, "little") + text
+
+
+def is_zip(start: bytes) -> bool:
+    """From a file's first 9 bytes. An index of 64 MiB may have a length that reads as a zip's mark."""
+    return start.startswith(b"PK\3\4") and start[LENGTH_BYTES : LENGTH_BYTES + 1] != b"{"
 
 
 def not_safetensors(reason: str) -> CorruptFileError:

@@ -1,6 +1,7 @@
 """`load` and `unseal`."""
 
 import bisect
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,9 +16,12 @@ from torchkem.checkpoint.filling import Targets
 from torchkem.checkpoint.index import Entry, Index
 from torchkem.eager import outside_graphs
 from torchkem.errors import CorruptFileError
-from torchkem.host import to_bytes
+from torchkem.host import to_bytes, to_tensor
 from torchkem.memory import destination
 from torchkem.progress import progress_bar
+from torchkem.signing.documents import DIGESTS, Check, expecting_signature, signed_by
+from torchkem.signing.keys import Trusted, checked_trusted
+from torchkem.signing.verifier import Verifier, decode_digests
 from torchkem.storage.sources import TensorSource
 
 Device = torch.device | str | int | None
@@ -32,29 +36,32 @@ def load(
     *,
     device: Device = "cpu",
     into: object = None,
+    trusted: Trusted = None,
     progress: bool = False,
     storage_options: storage.Options = None,
 ) -> Any:
     """The state in an encrypted file, with every tensor on `device`. Tensors bound for a GPU are decrypted there.
 
     `into` is a state of the saved structure, whose tensors are filled where they are and returned in place of new ones.
-    Raises WrongKeyError or CorruptFileError, and then returns nothing.
+    With `trusted`, one of those keys must have signed the file. A DecryptionError says why it cannot be opened.
 
         state = torchkem.load("s3://bucket/model.age", identity, device="cuda")
         torchkem.load("model.age", identity, into=model.state_dict())
     """
-    keys, target = one_or_several(identities, Identity), resolve(device)
-    with storage.open_source(storage.locate(file, storage_options)) as source:
+    keys, target, check = one_or_several(identities, Identity), resolve(device), signed_by(checked_trusted(trusted))
+    with expecting_signature(check), storage.open_source(storage.locate(file, storage_options)) as source:
         if into is not None:
-            return _fill(source, keys, into, progress)
-        return read_state(Decryptor(source, keys, target), progress)
+            return _fill(source, keys, check, into, progress)
+        return read_state(Decryptor(source, keys, target), check, progress)
 
 
 @outside_graphs
-def unseal(blob: Tensor, identities: Identity | Iterable[Identity], *, into: object = None) -> Any:
+def unseal(
+    blob: Tensor, identities: Identity | Iterable[Identity], *, into: object = None, trusted: Trusted = None
+) -> Any:
     """The state in what `seal` returned, or in any encrypted file's bytes, with every tensor on the blob's device.
 
-    `into` is as for `load`.
+    `into` and `trusted` are as for `load`.
     """
     if not isinstance(blob, Tensor):
         raise TypeError(
@@ -63,23 +70,25 @@ def unseal(blob: Tensor, identities: Identity | Iterable[Identity], *, into: obj
     if blob.dtype != torch.uint8 or blob.dim() != 1:
         error = TypeError if blob.dtype != torch.uint8 else ValueError
         raise error(f"unseal takes a uint8 tensor of one dimension, got {blob.dtype} {list(blob.shape)}.")
-    keys = one_or_several(identities, Identity)
+    keys, check = one_or_several(identities, Identity), signed_by(checked_trusted(trusted))
     ops.require_device("decrypting", blob.device)
-    if into is not None:
-        return _fill(TensorSource([blob]), keys, into)
-    # A blob is as long as it says, so its last chunk can wait for its turn.
-    decryptor = Decryptor(TensorSource([blob]), keys, blob.device, reads_all=True)
-    try:
-        return read_state(decryptor)
-    except Exception:
-        decryptor.check_end()  # a cut explains any other error
-        raise
+    with expecting_signature(check):
+        if into is not None:
+            return _fill(TensorSource([blob]), keys, check, into)
+        # A blob is as long as it says, so its last chunk can wait for its turn.
+        decryptor = Decryptor(TensorSource([blob]), keys, blob.device, reads_all=True)
+        try:
+            return read_state(decryptor, check)
+        except Exception:
+            decryptor.check_end()  # a cut explains any other error
+            raise
 
 
-def _fill(source: storage.Source, keys: list[Identity], into: object, progress: bool = False) -> Any:
+def _fill(
+    source: storage.Source, keys: list[Identity], check: Check | None, into: object, progress: bool = False
+) -> Any:
     targets = Targets(into)
-    decryptor = Decryptor(source, keys, resolve(targets.gpu or source.device))
-    found = read_index(decryptor)
+    found, decryptor = read_index(Decryptor(source, keys, resolve(targets.gpu or source.device)), check)
     with progress_bar(progress, "decrypting", found.data_end - found.data_begin) as advance:
         state = targets.fill(found, decryptor, advance)
     _expect_end(decryptor, found)
@@ -93,11 +102,36 @@ def resolve(device: Device) -> torch.device:
     return torch.empty(0, device=device).device
 
 
-def read_index(decryptor: Decryptor) -> Index:
+def read_index(decryptor: Decryptor, check: Check | None) -> tuple[Index, Decryptor]:
+    """With the reader for its tensors, which after a `check` compares them with their digests."""
+    text = read_text(decryptor)
+    return verified_index(text, decryptor, check) if check else (_decoded(text, decryptor), decryptor)
+
+
+def read_text(decryptor: Decryptor) -> bytes:
     start = decryptor.window(0, 1)  # most indices fit it. It may also hold a tensor's bytes, which must stay on a GPU
     end = index.LENGTH_BYTES + index.decode_length(to_bytes(start[: index.LENGTH_BYTES + 1]))
     fits = end <= start.numel()
-    text = to_bytes(start[index.LENGTH_BYTES : end] if fits else decryptor.read(index.LENGTH_BYTES, end))
+    return to_bytes(start[index.LENGTH_BYTES : end] if fits else decryptor.read(index.LENGTH_BYTES, end))
+
+
+def verified_index(text: bytes, decryptor: Decryptor, check: Check) -> tuple[Index, Verifier]:
+    check(text)
+    found = _decoded(text, decryptor)
+    sizes = [entry.end - entry.begin for entry in found.in_order]
+    return found, Verifier(decryptor, found.data_begin, sizes, decode_digests(found.metadata.get(DIGESTS), sizes))
+
+
+def plaintext_windows(decryptor: Decryptor, check: Check | None) -> Iterable[Tensor]:
+    """All of it. After a `check`, each piece is held back until it is compared with its digest."""
+    if check is None:
+        return decryptor.windows()
+    _, verifier = verified_index(text := read_text(decryptor), decryptor, check)
+    return itertools.chain([to_tensor(index.with_length(text))], verifier.in_order())
+
+
+def _decoded(text: bytes, decryptor: Decryptor) -> Index:
+    end = index.LENGTH_BYTES + len(text)
     if end > _SLOW_INDEX_BYTES and decryptor.size is not None and index.ends_past(text, decryptor.size - end):
         raise _wrong_length()
     found = index.decode(text)
@@ -115,8 +149,8 @@ def _wrong_length() -> CorruptFileError:
     return index.not_safetensors("its length is not the one that its index claims")
 
 
-def read_state(decryptor: Decryptor, progress: bool = False) -> Any:
-    found = read_index(decryptor)
+def read_state(decryptor: Decryptor, check: Check | None, progress: bool = False) -> Any:
+    found, decryptor = read_index(decryptor, check)
     tensors = _Tensors(found, decryptor)
     with (
         progress_bar(progress, "decrypting", found.data_end - found.data_begin) as advance,

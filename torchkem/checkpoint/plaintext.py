@@ -14,14 +14,17 @@ from torchkem.checkpoint.flattening import flatten
 from torchkem.errors import quoted
 from torchkem.host import to_tensor
 from torchkem.memory import CPU
+from torchkem.signing import documents
 
 
 class Pieces:
     """The first bytes of a file, which are on the host, and then these tensors' bytes end to end."""
 
-    def __init__(self, start: bytes, tensors: Sequence[Tensor], device: torch.device | None = None) -> None:
+    late_bytes = 0  # so many of the first are best asked for last
+
+    def __init__(self, start: bytes | Tensor, tensors: Sequence[Tensor], device: torch.device | None = None) -> None:
         sizes = [tensor.nbytes for tensor in tensors]
-        self._tensors = [to_tensor(start), *itertools.compress(tensors, sizes)]
+        self.tensors = [start if isinstance(start, Tensor) else to_tensor(start), *itertools.compress(tensors, sizes)]
         self._offsets = [0, *itertools.accumulate(filter(None, sizes), initial=len(start))]
         self._buffers: dict[torch.device, Tensor] = {}
         self.size, self.count = self._offsets[-1], len(tensors)
@@ -31,7 +34,7 @@ class Pieces:
     def is_ready_on(self, device: torch.device, begin: int, end: int) -> bool:
         """Whether no tensor with bytes in this range needs a copy."""
         first, stop = self._meeting(begin, end)
-        return all(_is_ready(tensor, device) for tensor in self._tensors[max(1, first) : stop])
+        return all(_is_ready(tensor, device) for tensor in self.tensors[max(1, first) : stop])
 
     def window(self, begin: int, end: int, device: torch.device | None = None) -> tuple[list[Tensor], int]:
         """Contiguous tensors on one device that cover bytes begin ... end-1, and the byte where the first starts.
@@ -40,14 +43,14 @@ class Pieces:
         never reach the host unencrypted.
         """
         first, stop = self._meeting(begin, end)
-        pieces = self._tensors[first:stop]
+        pieces = self.tensors[first:stop]
         device = device or _device_of(pieces)
         copied = [i for i, tensor in enumerate(pieces, first) if not _is_ready(tensor, device)]
         for i in copied:
             staging = self._staging(min(end, self._offsets[copied[-1] + 1]) - begin, device)
             low, high = max(begin, self._offsets[i]), min(end, self._offsets[i + 1])
             pieces[i - first] = staging[low - begin : high - begin]
-            _copy_bytes(self._tensors[i], low - self._offsets[i], pieces[i - first])
+            copy_bytes(self.tensors[i], low - self._offsets[i], pieces[i - first])
         return pieces, begin if first in copied else self._offsets[first]
 
     def _meeting(self, begin: int, end: int) -> tuple[int, int]:
@@ -78,6 +81,7 @@ class Plaintext(Pieces):
 
 
 def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
+    """Without the keys of a signature, which another file's metadata may have brought along."""
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata must map strings to strings, got {type(metadata).__name__}.")
     checked = dict(metadata or {})
@@ -85,7 +89,7 @@ def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
         if not isinstance(key, str) or not isinstance(value, str):
             raise TypeError(f"metadata must map strings to strings, got {quoted(key)}: {type(value).__name__}.")
         (key + value).encode()  # safetensors refuses a lone surrogate
-    return checked
+    return {key: value for key, value in checked.items() if key not in documents.KEYS}
 
 
 def _device_of(tensors: Iterable[Tensor]) -> torch.device:
@@ -101,7 +105,7 @@ def _is_ready(tensor: Tensor, device: torch.device) -> bool:
     return tensor.device == device and is_dense(tensor)
 
 
-def _copy_bytes(tensor: Tensor, start: int, out: Tensor) -> None:
+def copy_bytes(tensor: Tensor, start: int, out: Tensor) -> None:
     """Fills `out` from byte `start` of the tensor. Tensors are aligned for their dtype, so no element is split."""
     if type(tensor) is Deferred:
         out.copy_(tensor.read(start, start + len(out)))

@@ -17,7 +17,8 @@ from torchkem.checkpoint.lookahead import Lookahead, in_file_order
 from torchkem.eager import outside_graphs
 from torchkem.errors import quoted
 from torchkem.memory import CPU, destination
-from torchkem.ops.ciphers import CHUNK_BYTES
+from torchkem.signing.documents import expecting_signature, signed_by
+from torchkem.signing.keys import Trusted, VerifyingKey, checked_trusted
 
 _SPAN_BYTES = 16 << 20  # the most that a strided slice decrypts beside its result
 _FRAMEWORKS = {"pt": False, "torch": False, "pytorch": False, "np": True, "numpy": True}  # whether each takes arrays
@@ -27,6 +28,7 @@ class safe_open:
     """An encrypted checkpoint, opened as `safetensors.safe_open` opens a plain one. The file must be able to seek.
 
     Both of safetensors' backends read alike here. If it was given a path or a URL, it pickles, with its identities.
+    With `trusted`, it checks the signature at once, and each tensor or slice as it is read.
 
         with torchkem.safe_open("model.age", identity, device="cuda") as file:
             rows = file.get_slice("lm_head.weight")[:1000]
@@ -41,6 +43,7 @@ class safe_open:
         framework: str = "pt",
         device: Device = "cpu",
         backend: str = "mmap",
+        trusted: Trusted = None,
         storage_options: storage.Options = None,
     ) -> None:
         keys, target = one_or_several(identities, Identity), resolve(device)
@@ -48,21 +51,28 @@ class safe_open:
             raise ValueError(f'the framework must be "pt" or, on the CPU, "numpy", got {quoted(framework)}.')
         if backend not in ("mmap", "pread"):
             raise ValueError(f'the backend must be "mmap" or "pread", got {quoted(backend)}.')
-        self._open(storage.locate(file, storage_options), keys, target, _FRAMEWORKS[framework])
+        self._open(
+            storage.locate(file, storage_options), keys, target, _FRAMEWORKS[framework], checked_trusted(trusted)
+        )
 
     def _open(
-        self, file: storage.File | storage.Place, keys: list[Identity], device: torch.device, arrays: bool
+        self,
+        file: storage.File | storage.Place,
+        keys: list[Identity],
+        device: torch.device,
+        arrays: bool,
+        trusted: list[VerifyingKey] | None = None,
     ) -> None:
-        with ExitStack() as stack:
+        with expecting_signature(trusted), ExitStack() as stack:
             source = stack.enter_context(storage.open_source(file, seeking=True))
             if source.size is None:
                 raise ValueError("safe_open needs a file that can seek. Use torchkem.load for a pipe or a socket.")
-            self._decryptor: Decryptor | None = Decryptor(source, keys, device)
-            self._index = read_index(self._decryptor)
+            self._index, decryptor = read_index(Decryptor(source, keys, device), signed_by(trusted))
+            self._decryptor: Decryptor | None = decryptor
             self._names = tree.stored_names(self._index.metadata, self._index.entries)
             self._resources = stack.pop_all()
         self._place, self._keys, self._arrays = file.pinned() if isinstance(file, storage.Place) else None, keys, arrays
-        self._lookahead = Lookahead({name: self._entry(name) for name in self._names})
+        self._trusted, self._lookahead = trusted, Lookahead({name: self._entry(name) for name in self._names})
 
     def keys(self) -> list[str]:
         """Every tensor's name, sorted. Tied tensors are listed under each of theirs."""
@@ -102,7 +112,7 @@ class safe_open:
     def __getstate__(self) -> tuple[Any, ...]:
         if self._place is None:
             raise TypeError("safe_open pickles only if it was given a path or a URL, and not an open file.")
-        return self._place, self._keys, self._opened().device, self._arrays, self._opened().fingerprint
+        return self._place, self._keys, self._opened().device, self._arrays, self._trusted, self._opened().fingerprint
 
     @outside_graphs
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -176,8 +186,8 @@ def _gather(decryptor: Decryptor, out: Tensor, begin: int, strides: Sequence[int
             span, widest_gap = span + (size - 1) * stride, max(widest_gap, stride - span)
 
     if widest_gap == 0:
-        decryptor.read_into(lambda *_: ([out], begin), begin, begin + span)
-    elif widest_gap < CHUNK_BYTES and span <= _SPAN_BYTES:  # no chunk in the span can be skipped
+        decryptor.read_into(out, begin)
+    elif widest_gap < decryptor.unit and span <= _SPAN_BYTES:  # nothing in the span can be skipped
         out.copy_(decryptor.read(begin, begin + span).as_strided(out.shape, strides))
     elif len(out) == 1:
         _gather(decryptor, out[0], begin, strides[1:])

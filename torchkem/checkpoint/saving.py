@@ -12,11 +12,14 @@ from torchkem.age.encrypt import Encryptor, growing_ranges, ranges, sealed_size,
 from torchkem.age.key_file import refuse_to_replace_keys
 from torchkem.age.keys import Recipient, one_or_several
 from torchkem.checkpoint.plaintext import Pieces, Plaintext
+from torchkem.checkpoint.signed import with_signature
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import quoted
 from torchkem.host import to_tensor
 from torchkem.memory import CPU, destination
+from torchkem.ops.ciphers import CHUNK_BYTES, SEALED_CHUNK_BYTES
 from torchkem.progress import progress_bar
+from torchkem.signing.keys import SigningKey, checked_signer
 from torchkem.storage import File, Options, Place, background, transfer
 from torchkem.storage.streams import expect_binary, write_all
 
@@ -32,18 +35,19 @@ def save(
     recipients: Recipient | Iterable[Recipient],
     *,
     metadata: Mapping[str, str] | None = None,
+    signer: SigningKey | None = None,
     progress: bool = False,
     storage_options: Options = None,
 ) -> None:
     """Encrypts a tensor, or dicts, lists and tuples of tensors and plain values, to a path, a URL or a binary file.
 
     CUDA tensors are encrypted before they leave the GPU. A failure leaves the old file at a path or a URL, and a key
-    file is never replaced. `storage_options` go to fsspec.
+    file is never replaced. A `signer` signs the file, for readers who pass `trusted`. `storage_options` go to fsspec.
 
         torchkem.save(model.state_dict(), "s3://bucket/model.age", recipient)
     """
     refuse_recording("save")
-    plaintext = Plaintext(state, metadata)
+    plaintext = with_signature(Plaintext(state, metadata), checked_signer(signer))
     encryptor = Encryptor(one_or_several(recipients, Recipient))
     target = storage.locate(file, storage_options)
     background.wait_for_writes(target)
@@ -58,6 +62,7 @@ def async_save(
     *,
     staging: Staging = "host",
     metadata: Mapping[str, str] | None = None,
+    signer: SigningKey | None = None,
     progress: bool = False,
     storage_options: Options = None,
 ) -> Future[None]:
@@ -71,7 +76,7 @@ def async_save(
         saving.result()
     """
     refuse_recording("async_save")
-    plaintext = Plaintext(state, metadata)
+    plaintext = with_signature(Plaintext(state, metadata), checked_signer(signer))
     encryptor = Encryptor(one_or_several(recipients, Recipient))
     target = storage.locate(file, storage_options)
     if isinstance(target, Place):
@@ -98,7 +103,7 @@ def write(plaintext: Pieces, encryptor: Encryptor, target: File | Place, progres
     _write_rows(_sealed_rows(plaintext, encryptor, kept=False), size, target, "encrypting" if progress else None)
 
 
-def stage(plaintext: Plaintext, encryptor: Encryptor, staging: Staging) -> list[Tensor]:
+def stage(plaintext: Pieces, encryptor: Encryptor, staging: Staging) -> list[Tensor]:
     """The file, as rows of bytes. When it returns, no kernel is still reading the state."""
     if staging == "host" and plaintext.device != CPU:  # torch keeps the pinned memory for the next save
         with torch.no_grad():
@@ -136,28 +141,42 @@ def _write_rows(rows: Iterable[Tensor], size: int, target: File | Place, label: 
 
 @outside_graphs
 def seal(
-    state: object, recipients: Recipient | Iterable[Recipient], *, metadata: Mapping[str, str] | None = None
+    state: object,
+    recipients: Recipient | Iterable[Recipient],
+    *,
+    metadata: Mapping[str, str] | None = None,
+    signer: SigningKey | None = None,
 ) -> Tensor:
     """The bytes that `save` would write, as a uint8 tensor on the first CUDA tensor's device, or else the CPU."""
     refuse_recording("seal")
-    return _sealed_blob(Plaintext(state, metadata), Encryptor(one_or_several(recipients, Recipient)))
+    plaintext = with_signature(Plaintext(state, metadata), checked_signer(signer))
+    return _sealed_blob(plaintext, Encryptor(one_or_several(recipients, Recipient)))
 
 
-def _sealed_blob(plaintext: Plaintext, encryptor: Encryptor) -> Tensor:
-    device, position = plaintext.device, encryptor.preamble_size
-    blob = destination([position + sealed_size(plaintext.size)], torch.uint8, device)
+@torch.no_grad()
+def _sealed_blob(plaintext: Pieces, encryptor: Encryptor) -> Tensor:
+    device, payload = plaintext.device, encryptor.preamble_size
+    blob = destination([payload + sealed_size(plaintext.size)], torch.uint8, device)
 
-    with torch.no_grad():
-        for begin, end in _blob_windows(plaintext):
-            start, position = position, position + sealed_size(end - begin)
-            encryptor.seal(*plaintext.window(begin, end, device), blob[start:position], last=end == plaintext.size)
-    blob[: encryptor.preamble_size].copy_(to_tensor(encryptor.preamble()))
+    def seal_range(low: int, high: int, encryptor: Encryptor) -> None:
+        for begin, end in _blob_windows(plaintext, low, high):
+            start = payload + begin // CHUNK_BYTES * SEALED_CHUNK_BYTES
+            sealed = blob[start : start + sealed_size(end - begin)]
+            encryptor.seal(*plaintext.window(begin, end, device), sealed, last=end == plaintext.size)
+
+    # While a GPU seals the rest, the host wraps the file key and signs the index.
+    late_chunks = -(-plaintext.late_bytes // CHUNK_BYTES)
+    late_end, late = min(late_chunks * CHUNK_BYTES, plaintext.size), encryptor.set_aside(late_chunks)
+    seal_range(late_end, plaintext.size, encryptor)
+    preamble = to_tensor(encryptor.preamble())
+    seal_range(0, late_end, late)
+    blob[:payload].copy_(preamble)
     return blob
 
 
-def _blob_windows(plaintext: Plaintext) -> Iterator[tuple[int, int]]:
+def _blob_windows(plaintext: Pieces, low: int, high: int) -> Iterator[tuple[int, int]]:
     """Growing ones, which are cut up where tensors must be copied. A GPU starts before the later ones are looked at."""
     most_copied = window_bytes(CPU) if plaintext.device == CPU else _COPIED_WINDOW_BYTES
-    for begin, end in growing_ranges(0, plaintext.size, plaintext.count):
+    for begin, end in growing_ranges(low, high, plaintext.count):
         is_whole = end - begin <= most_copied or plaintext.is_ready_on(plaintext.device, begin, end)
         yield from ranges(begin, end, end - begin if is_whole else most_copied)

@@ -15,6 +15,7 @@ from torch import Tensor
 from torchkem.checkpoint import dict_keys
 from torchkem.checkpoint.index import MAX_INDEX_BYTES, METADATA
 from torchkem.errors import CorruptFileError, quoted
+from torchkem.signing import documents
 
 KEY = "torchkem"  # in the safetensors metadata
 FORMAT = "format", "pt"  # there too, since Accelerate and Transformers refuse metadata without it
@@ -89,7 +90,8 @@ def stored_names(metadata: Mapping[str, str], stored: Collection[str]) -> dict[s
 def callers_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
     """Without what torchkem added. The tree must have been walked, which checks it."""
     added = KEY in metadata and json.loads(metadata[KEY]).get(ADDED_FORMAT) is True
-    return {key: value for key, value in metadata.items() if key != KEY and not (added and (key, value) == FORMAT)}
+    ours = KEY, *documents.KEYS
+    return {key: value for key, value in metadata.items() if key not in ours and not (added and (key, value) == FORMAT)}
 
 
 def walk(metadata: Mapping[str, str], leaf: Callable[[str, str, Path], object], stored: Iterable[str] = ()) -> Any:

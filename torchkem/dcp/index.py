@@ -6,9 +6,10 @@ Its numbers index dicts only as text, for the reason in `checkpoint/dict_keys.py
 
 import itertools
 import math
+import re
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ MAX_GAPS = 1 << 20  # in all lists together. torch leaves one where a list held 
 # A planner may allocate all that the index lists, and tied tensors are listed many times.
 MAX_EXPANSION, FREE_BYTES = 1024, 256 << 20
 
+# The end of a shard's name, and its fingerprint, as they stand in the JSON of the index.
+_PLACE_TEXT = rb"-%b.age\"],[\"str\",\"%b\""
+_PLACE = re.compile(re.escape(_PLACE_TEXT).replace(b"%b", b"[0-9a-f]{%d}") % (32, 64))
+
 Shape = tuple[int, ...]
 
 
@@ -33,6 +38,7 @@ class Shard(NamedTuple):
 
     name: str
     fingerprint: bytes
+    digest: bytes = b""  # of its own index, in a signed checkpoint
 
 
 class Block(NamedTuple):
@@ -63,12 +69,30 @@ def encode(index: Index) -> dict[str, Any]:
         table = np.array([(rank, *offsets, *sizes) for rank, offsets, sizes in found.blocks], dtype=np.int64)
         return [DTYPE_NAMES[found.dtype], list(found.shape), table.reshape(-1, 1 + 2 * len(found.shape))]
 
+    digests = {"digests": [shard.digest.hex() for shard in index.shards]}
     return {
         "dcp_version": VERSION,
         "shards": [[shard.name, shard.fingerprint.hex()] for shard in index.shards],
         "items": {name: item(found) for name, found in index.items.items()},
         "planner_data": index.planner_data,
-    }
+    } | (digests if any(digests["digests"]) else {})
+
+
+def without_places(text: bytes) -> bytes:
+    """What the signature of an index covers. `rekey` renews the shards' names and fingerprints, so those are zeros."""
+    return _PLACE.sub(lambda _: _PLACE_TEXT % (b"0" * 32, b"0" * 64), text)
+
+
+def with_places(text: bytes, old: Sequence[Shard], new: Sequence[Shard]) -> bytes:
+    """The index of these shards' copies, under the same signature."""
+
+    def place(shard: Shard) -> bytes:
+        return _PLACE_TEXT % (shard.name.removesuffix(".age")[-32:].encode(), shard.fingerprint.hex().encode())
+
+    renewed = {place(one): place(other) for one, other in zip(old, new, strict=True)}
+    if not renewed.keys() <= set(_PLACE.findall(text)):
+        raise CorruptFileError("the checkpoint's index was replaced meanwhile, or is not written as torchkem does.")
+    return _PLACE.sub(lambda found: renewed.get(found[0], found[0]), text)
 
 
 def decode(state: object, size: int) -> Index:
@@ -76,9 +100,9 @@ def decode(state: object, size: int) -> Index:
     match state:
         case {"dcp_version": int(version)} if version > VERSION:
             raise CorruptFileError("this checkpoint is in a newer version of the format. Upgrade torchkem to read it.")
-        case {"dcp_version": int(1), "shards": list(shards), "items": dict(items), "planner_data": planner_data}:
+        case {"dcp_version": int(1), "shards": list(shards), "items": dict(items), "planner_data": data, **more}:
             try:
-                index = Index(list(map(_shard, shards)), _items(items, size), planner_data)
+                index = Index(_shards(shards, more.get("digests")), _items(items, size), data)
                 check(index)
             except ValueError as error:
                 raise CorruptFileError(f"the checkpoint's index decrypts, but is malformed: {error}.") from None
@@ -86,10 +110,17 @@ def decode(state: object, size: int) -> Index:
     raise CorruptFileError("the file decrypts, but is not the index of a distributed checkpoint.")
 
 
-def _shard(fields: object) -> Shard:
+def _shards(places: list[Any], digests: object) -> list[Shard]:
+    digests = [""] * len(places) if digests is None else digests
+    if not isinstance(digests, list) or [type(one) for one in digests] != [str] * len(places):
+        raise ValueError("it does not have one digest for each shard")
+    return list(map(_shard, places, digests))
+
+
+def _shard(fields: object, digest: str) -> Shard:
     match fields:
         case [str(name), str(fingerprint)] if PART.fullmatch(name):  # so no name leads outside the directory
-            return Shard(name, bytes.fromhex(fingerprint))
+            return Shard(name, bytes.fromhex(fingerprint), bytes.fromhex(digest))
     raise ValueError("a shard does not have a name that torchkem gives")
 
 

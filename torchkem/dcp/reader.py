@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -32,8 +33,10 @@ from torchkem.dcp.shards import ShardFile, open_shard
 from torchkem.dcp.values import ValueSetter
 from torchkem.dcp_names import INDEX
 from torchkem.eager import outside_graphs
-from torchkem.errors import CorruptFileError
+from torchkem.errors import CorruptFileError, SignatureError
 from torchkem.memory import CPU
+from torchkem.signing.documents import Check, expecting_signature, signed_by
+from torchkem.signing.keys import Trusted, checked_trusted
 from torchkem.storage import Location, Options, Place
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -44,11 +47,18 @@ class Reader(StorageReader):
     """The `storage_reader` of dcp.load. Each rank decrypts only what it needs, on its tensors' device.
 
     It opens the index at once, so it raises WrongKeyError itself, and FileNotFoundError if there is no checkpoint.
+    With `trusted`, one of those keys must have signed the index, and all that is read is compared with its digests.
     """
 
     def __init__(
-        self, directory: Location, identities: Identity | Iterable[Identity], *, storage_options: Options = None
+        self,
+        directory: Location,
+        identities: Identity | Iterable[Identity],
+        *,
+        trusted: Trusted = None,
+        storage_options: Options = None,
     ) -> None:
+        self._check = signed_by(checked_trusted(trusted))
         self._identities, self._options = one_or_several(identities, Identity), storage_options
         self.reset(directory)
 
@@ -65,7 +75,7 @@ class Reader(StorageReader):
         if checkpoint_id is not None:
             # Not in read_metadata, whose errors torch swallows.
             directory = directory_at(checkpoint_id, self._options)
-            self._directory, self._index = directory, read_index(directory, self._identities)
+            self._directory, self._index = directory, read_index(directory, self._identities, self._check)
             self._location = os.fsdecode(checkpoint_id)
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
@@ -79,10 +89,14 @@ class Reader(StorageReader):
         pass
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
-        return plan
+        """Says which save this rank has verified. Someone may have shown each rank another one."""
+        digests = b"".join(shard.digest for shard in self._index.shards)
+        return dataclasses.replace(plan, storage_data=hashlib.sha256(digests).digest()) if self._check else plan
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         """Deals the shards out, so that each is checked against the index even if nothing is needed from it."""
+        if self._check and len({plan.storage_data for plan in plans} - {None}) > 1:
+            raise SignatureError("the ranks have opened different saves: the checkpoint was replaced meanwhile.")
         return [dataclasses.replace(plan, storage_data=slice(i, None, len(plans))) for i, plan in enumerate(plans)]
 
     @outside_graphs
@@ -96,9 +110,12 @@ class Reader(StorageReader):
             else:
                 values[place].append(item)
 
-        dealt = range(len(shards))[plan.storage_data or slice(None)]
+        dealt = range(len(shards))[plan.storage_data if isinstance(plan.storage_data, slice) else slice(None)]
         for rank in (rank for rank in range(len(shards)) if rank in dealt or values[rank] or blocks[rank]):
-            with open_shard(self._directory, shards[rank], self._identities) as file, torch.no_grad():
+            with (
+                open_shard(self._directory, shards[rank], self._identities, bool(self._check)) as file,
+                torch.no_grad(),
+            ):
                 for item in values[rank]:
                     self._load_value(item, file, planner, set_value)
                 _fill_tensors(planner, blocks[rank], file)
@@ -122,7 +139,13 @@ class Reader(StorageReader):
             yield item, by_offsets[name][str(tuple(item.storage_index.offset or ()))]
 
 
-def read_index(directory: Place, identities: list[Identity]) -> Index:
+def read_index(directory: Place, identities: list[Identity], check: Check | None) -> Index:
+    """`check` is given the text that a signature covers."""
+    with expecting_signature(check):
+        return _read_index(directory, identities, check and (lambda text: check(index.without_places(text))))
+
+
+def _read_index(directory: Place, identities: list[Identity], check: Check | None) -> Index:
     if (directory / INDEX).size() is None:
         if parts_in(directory):
             raise CorruptFileError(f"{directory} has shards but no {INDEX}: its save or copy did not finish.")
@@ -134,7 +157,7 @@ def read_index(directory: Place, identities: list[Identity]) -> Index:
         decryptor = Decryptor(source, identities, CPU)
         if decryptor.size is None or decryptor.size > index.MAX_BYTES:
             raise CorruptFileError(f"the checkpoint's index is over the limit of {index.MAX_BYTES >> 30} GiB.")
-        found = index.decode(read_state(decryptor), decryptor.size)
+        found = index.decode(read_state(decryptor, check), decryptor.size)
     if index.claims_too_much(found, ((directory / shard.name).size() for shard in found.shards)):
         raise CorruptFileError("the index claims far more bytes than the shards hold. Some are missing or cut short.")
     return found

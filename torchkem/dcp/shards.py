@@ -12,13 +12,15 @@ from torch import Tensor
 from torchkem.age.decrypt import Decryptor
 from torchkem.age.keys import Identity
 from torchkem.checkpoint import tree
-from torchkem.checkpoint.index import Entry
-from torchkem.checkpoint.loading import read_index, resolve
+from torchkem.checkpoint.index import Entry, Index
+from torchkem.checkpoint.loading import plaintext_windows, read_index, resolve
 from torchkem.checkpoint.plaintext import is_dense
 from torchkem.checkpoint.random_access import read_view
 from torchkem.dcp.index import Block, Shard
-from torchkem.errors import CorruptFileError, WrongKeyError, quoted
+from torchkem.errors import CorruptFileError, SignatureError, WrongKeyError, quoted
 from torchkem.memory import CPU, destination
+from torchkem.signing.documents import expecting_signature
+from torchkem.signing.verifier import digests_of
 from torchkem.storage import Place, Source
 
 _FOREIGN = "the file is not the one that the index binds. It was swapped, or comes from another save."
@@ -33,26 +35,37 @@ def pickle_key(name: str) -> tuple[str, str]:
 
 
 @contextmanager
-def open_shard(directory: Place, shard: Shard, identities: Sequence[Identity]) -> Iterator["ShardFile"]:
-    """A CorruptFileError, from the block too, names the shard."""
+def open_shard(directory: Place, shard: Shard, identities: Sequence[Identity], verified: bool) -> Iterator["ShardFile"]:
+    """If the index is `verified`, the shard is compared with its digest. Errors, from the block too, name it."""
     try:
-        if (directory / shard.name).size() is None:
-            raise CorruptFileError("the file is missing, or a later save has replaced this checkpoint.")
-        with (directory / shard.name).reading() as source:
-            yield ShardFile(source, shard.fingerprint, identities)
-    except CorruptFileError as error:
-        raise CorruptFileError(f"shard {shard.name}: {error}") from None
+        with expecting_signature(verified):
+            if (directory / shard.name).size() is None:
+                raise CorruptFileError("the file is missing, or a later save has replaced this checkpoint.")
+            with (directory / shard.name).reading() as source:
+                yield ShardFile(source, shard, identities, verified)
+    except (CorruptFileError, SignatureError) as error:
+        raise type(error)(f"shard {shard.name}: {error}") from None
+
+
+def _expect_digest(digest: bytes, text: bytes) -> None:
+    if not digest or digests_of(text) != digest:
+        raise SignatureError(_FOREIGN)
 
 
 class ShardFile:
-    def __init__(self, source: Source, fingerprint: bytes, identities: Sequence[Identity]) -> None:
+    def __init__(self, source: Source, shard: Shard, identities: Sequence[Identity], verified: bool) -> None:
         try:
-            self._decryptor = decryptor = Decryptor(source, identities, CPU)
+            decryptor = Decryptor(source, identities, CPU)
         except WrongKeyError:  # though they opened the index
             raise CorruptFileError(_FOREIGN) from None
-        if not hmac.compare_digest(decryptor.fingerprint, fingerprint):
+        if not hmac.compare_digest(decryptor.fingerprint, shard.fingerprint):
             raise CorruptFileError(_FOREIGN)
-        self.on = functools.cache(lambda device: decryptor.on(resolve(device)))
+        check = functools.partial(_expect_digest, shard.digest) if verified else None
+        self.windows = functools.partial(plaintext_windows, decryptor, check)
+        # Without a check, its index can wait until something is needed from it.
+        found, reader = read_index(decryptor, check) if check else (None, decryptor)
+        self._index: Index | None = found
+        self.on = functools.cache(lambda device: reader.on(resolve(device)))
         self._read: dict[Any, Any] | None = None
 
     @property
@@ -63,7 +76,7 @@ class ShardFile:
 
     def _read_contents(self) -> dict[Any, Any]:
         """With an Entry in place of each block. Tensors inside other items are few, and are read at once."""
-        found = read_index(self._decryptor)
+        found = self._index or read_index(self.on(CPU), None)[0]
 
         @functools.cache
         def value(kind: str, name: str) -> object:

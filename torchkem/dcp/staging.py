@@ -82,6 +82,6 @@ class _Sealed:
     def _read(self, name: str, begin: int, end: int) -> Tensor:
         if self._opened is None:
             decryptor = Decryptor(TensorSource(self._rows), [self._identity], self._device)
-            self._opened = decryptor, read_index(decryptor).entries
+            self._opened = decryptor, read_index(decryptor, None)[0].entries
         decryptor, entries = self._opened
         return decryptor.read(entries[name].begin + begin, entries[name].begin + end)

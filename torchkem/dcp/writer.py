@@ -1,10 +1,10 @@
 """`Writer`."""
 
+import dataclasses
 import os
 import threading
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -18,7 +18,8 @@ from torchkem.age.encrypt import Encryptor
 from torchkem.age.keys import Recipient, one_or_several
 from torchkem.age.stanzas import placeholders
 from torchkem.checkpoint import saving
-from torchkem.checkpoint.plaintext import Plaintext
+from torchkem.checkpoint.plaintext import Pieces, Plaintext
+from torchkem.checkpoint.signed import Signed
 from torchkem.dcp import index
 from torchkem.dcp.directory import Claim, directory_at
 from torchkem.dcp.index import Block, Index, Shape, Shard, Sharded
@@ -28,10 +29,14 @@ from torchkem.dcp.values import get_value
 from torchkem.dcp_names import new_name
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import quoted
+from torchkem.signing.keys import SigningKey, checked_signer
+from torchkem.signing.verifier import digests_of
 from torchkem.storage import Location, Options, Place, transfer
 
+_SIGNING = "signing"  # in the plan that the coordinator sends each rank
 
-@dataclass
+
+@dataclasses.dataclass
 class _Save:
     """One call's state. Calls of async_save may overlap, each on a thread of its own."""
 
@@ -46,6 +51,7 @@ class _Written(NamedTuple):
 
     shard: Shard
     recipients: frozenset[bytes]
+    has_signer: bool
     blocks: list[tuple[str, Shape, Shape]]  # name, offsets, sizes
     values: list[str]
 
@@ -55,6 +61,7 @@ class Writer(StorageWriter, AsyncStager):
 
     `directory` is a path or an fsspec URL that all ranks share. A checkpoint that is already there stays whole until
     the new one is. `staging` is where async_save's ciphertext waits, as for torchkem.async_save.
+    A `signer` signs the index, which binds every shard. Only the coordinator, by default rank 0, needs that key.
     """
 
     _synchronize_after_execute = False
@@ -65,11 +72,12 @@ class Writer(StorageWriter, AsyncStager):
         recipients: Recipient | Iterable[Recipient],
         *,
         staging: saving.Staging = "host",
+        signer: SigningKey | None = None,
         storage_options: Options = None,
     ) -> None:
         self._options, self._staging = storage_options, saving.checked_staging(staging)
         self.reset(directory)
-        self._recipients = one_or_several(recipients, Recipient)
+        self._recipients, self._signer = one_or_several(recipients, Recipient), checked_signer(signer)
         placeholders(self._recipients)  # refuses those that cannot share a file
         self._saves: dict[int, _Save] = {}  # by thread
         self._last = _Save(self._directory, 0, 0)
@@ -117,7 +125,7 @@ class Writer(StorageWriter, AsyncStager):
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         self._save.claim = Claim(self._save.directory, self._save.called)
-        return plans
+        return [dataclasses.replace(plan, storage_data=_SIGNING) for plan in plans] if self._signer else plans
 
     @outside_graphs
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
@@ -147,8 +155,12 @@ class Writer(StorageWriter, AsyncStager):
 
         # The name is not part of the plan, which a planner may cache and use for the next save too.
         plaintext, name = Plaintext(state, None), new_name(f"rank{self._save.rank}")
-        shard = Shard(name, self._write(plaintext, self._save.directory / name))
-        written = _Written(shard, frozenset(one._key.data for one in self._recipients), blocks, values)
+        hashed = Signed(plaintext, None) if self._signer or plan.storage_data == _SIGNING else None
+        fingerprint = self._write(hashed or plaintext, self._save.directory / name)
+        shard = Shard(name, fingerprint, digests_of(hashed.text()) if hashed else b"")
+        written = _Written(
+            shard, frozenset(one._key.data for one in self._recipients), bool(self._signer), blocks, values
+        )
         return WriteResult(MetadataIndex(name), plaintext.size, written)
 
     def _stored_value(self, planner: SavePlanner, item: WriteItem) -> dict[Any, object]:
@@ -166,12 +178,18 @@ class Writer(StorageWriter, AsyncStager):
     def _land(self, directory: Place, claim: Claim, metadata: Metadata, ranks: list[_Written]) -> None:
         if len({rank.recipients for rank in ranks}) > 1:
             raise ValueError("the ranks' Writers have different recipients. Make one key, and give it to all of them.")
+        if not (
+            all(rank.shard.digest for rank in ranks) if self._signer else not any(rank.has_signer for rank in ranks)
+        ):
+            raise ValueError("the checkpoint cannot be signed as it was planned. Give signer= to every rank's Writer.")
         found = _index_of(metadata, ranks)
         try:
             index.check(found)
         except ValueError as error:
             raise ValueError(f"the checkpoint's index would be malformed: {error}.") from None
-        plaintext = Plaintext(index.encode(found), None)
+        plaintext: Pieces = Plaintext(index.encode(found), None)
+        if self._signer:
+            plaintext = Signed(plaintext, self._signer, index.without_places)
         if plaintext.size > index.MAX_BYTES:
             raise ValueError(f"the checkpoint's index would be over the limit of {index.MAX_BYTES >> 30} GiB.")
 
@@ -185,7 +203,7 @@ class Writer(StorageWriter, AsyncStager):
             raise ValueError(f"the tensors are tied over the limit of {index.MAX_EXPANSION} times on average.")
         claim.land(lambda draft: self._write(plaintext, draft), [shard.name for shard in found.shards])
 
-    def _write(self, plaintext: Plaintext, file: Place) -> bytes:
+    def _write(self, plaintext: Pieces, file: Place) -> bytes:
         """Returns the file's fingerprint."""
         encryptor = Encryptor(self._recipients)
         with transfer.aside(plaintext.device):

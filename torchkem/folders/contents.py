@@ -16,7 +16,7 @@ from torchkem.storage import Item, Place
 from torchkem.storage.place import UNFINISHED
 
 # A "stub" is what is left of a tensor file, and "distributed" is a part of a checkpoint of `torchkem.dcp`.
-Kind = Literal["encrypted", "distributed", "tensors", "stub", "secret", "readable", "directory"]
+Kind = Literal["encrypted", "distributed", "tensors", "stub", "secret", "readable", "directory", "draft"]
 Contents = dict[Kind, list[Item]]
 
 _START_BYTES = 64 << 10
@@ -60,6 +60,7 @@ def survey(folder: Place) -> Contents:
         if (name := posixpath.basename(item.name)) == UNFINISHED:
             raise CorruptFileError(f"{folder} was never finished. Remove it, and write it again.")
         if is_ours(item.name):
+            contents["draft"] += [item] * (item.kind != "directory")
             continue
         if item.kind == "other":
             raise OSError(f"{shown(folder / item.name)} is neither a file nor a folder that can be read.")

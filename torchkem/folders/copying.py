@@ -21,7 +21,7 @@ from torchkem.folders.contents import Contents
 from torchkem.memory import CPU
 from torchkem.processes import side_by_side
 from torchkem.progress import progress_bar
-from torchkem.storage import File, Place
+from torchkem.storage import File, Place, Source
 from torchkem.storage.streams import write_all
 
 Windows = AbstractContextManager[Iterable[Tensor]]  # a file, which is opened on entry
@@ -37,16 +37,17 @@ class Copy(NamedTuple):
 
 @contextmanager
 def as_it_is(file: File | Place) -> Iterator[Iterable[Tensor]]:
-    def windows() -> Iterator[Tensor]:
-        step = window_bytes(CPU)
-        offsets = itertools.count(0, step) if source.size is None else range(0, source.size, step)
-        for window in source.read_each(((offset, step) for offset in offsets), CPU):
-            yield window
-            if len(window) < step:
-                return
-
     with storage.open_source(file) as source:
-        yield windows()
+        yield windows_of(source)
+
+
+def windows_of(source: Source) -> Iterator[Tensor]:
+    step = window_bytes(CPU)
+    offsets = itertools.count(0, step) if source.size is None else range(0, source.size, step)
+    for window in source.read_each(((offset, step) for offset in offsets), CPU):
+        yield window
+        if len(window) < step:
+            return
 
 
 @contextmanager

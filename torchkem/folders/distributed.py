@@ -6,23 +6,28 @@ from contextlib import contextmanager
 
 from torch import Tensor
 
+from torchkem.age.decrypt import Decryptor
 from torchkem.age.encrypt import Encryptor
 from torchkem.age.keys import Identity, Recipient
 from torchkem.checkpoint import saving
-from torchkem.checkpoint.plaintext import Plaintext
-from torchkem.dcp_names import new_name
+from torchkem.checkpoint.index import with_length
+from torchkem.checkpoint.loading import read_text
+from torchkem.checkpoint.plaintext import Pieces, Plaintext
+from torchkem.dcp_names import INDEX, new_name
 from torchkem.folders.copying import Copy, naming
 from torchkem.memory import CPU
+from torchkem.signing.documents import Check
 from torchkem.storage import Place
 
 
 class Checkpoint:
-    def __init__(self, directory: Place, identities: Sequence[Identity]) -> None:
+    def __init__(self, directory: Place, identities: Sequence[Identity], check: Check | None = None) -> None:
         from torchkem.dcp.reader import read_index
 
-        self._directory, self._identities = directory, list(identities)
+        self._directory, self._identities, self._verified = directory, list(identities), bool(check)
         with naming(directory):
-            self._index = read_index(directory, self._identities)
+            self._index = read_index(directory, self._identities, check)
+        self.names = [shard.name for shard in self._index.shards]
         self.new_names = [new_name(f"rank{rank}") for rank in range(len(self._index.shards))]
 
     def shards(self, directory: Place | None = None, recipients: Sequence[Recipient] = ()) -> list[Copy]:
@@ -36,15 +41,23 @@ class Checkpoint:
     def _decrypted(self, rank: int) -> Iterator[Iterable[Tensor]]:
         from torchkem.dcp.shards import open_shard
 
-        with naming(self._directory), open_shard(self._directory, self._index.shards[rank], self._identities) as file:
-            yield file.on(CPU).windows()
+        shard = self._index.shards[rank]
+        with naming(self._directory), open_shard(self._directory, shard, self._identities, self._verified) as file:
+            yield file.windows()
 
     def write_index(self, target: Place, fingerprints: Iterator[bytes], recipients: Sequence[Recipient]) -> None:
         """Of the copies. It takes a fingerprint for each."""
         from torchkem.dcp import index
 
         shards = list(map(index.Shard, self.new_names, fingerprints))
-        saving.write(Plaintext(index.encode(self._index._replace(shards=shards)), None), Encryptor(recipients), target)
+        if any(shard.digest for shard in self._index.shards):  # to stay signed, it must keep its other bytes
+            with naming(file := self._directory / INDEX), file.reading(cached=False) as source:
+                text = read_text(old := Decryptor(source, self._identities, CPU))
+                start = with_length(index.with_places(text, self._index.shards, shards))
+                plaintext = Pieces(start, [old.read(len(start), old.size or 0)])
+        else:
+            plaintext = Plaintext(index.encode(self._index._replace(shards=shards)), None)
+        saving.write(plaintext, Encryptor(recipients), target)
 
     @contextmanager
     def claimed(self, draft: Place) -> Iterator[Callable[[], None]]:

@@ -17,7 +17,7 @@ from torchkem.age import file as age_file
 from torchkem.dcp.shards import ShardFile, pickle_key
 from torchkem.dcp.values import ValueSetter
 from torchkem.dcp_names import INDEX
-from torchkem.errors import shown
+from torchkem.errors import SignatureError, shown
 from torchkem.folders.copying import naming
 from torchkem.integrations.folder import Folder, covering
 from torchkem.storage import Place, place_of
@@ -43,16 +43,20 @@ def _with_our_writer(kwargs: dict[str, Any], in_background: bool) -> dict[str, A
     folder.for_writing(location)
     is_torchs = writer is None or (type(writer).__name__ in _TORCHS_WRITERS and type(writer).__module__[:6] == "torch.")
     if is_torchs and kwargs.get("use_collectives", True) and not _found(folder, location, *_TORCHS_INDICES):
-        ours = _Writer(location, folder.recipients, storage_options=folder.options)  # type: ignore[abstract]
+        ours = _Writer(location, folder.recipients, signer=folder.signer, storage_options=folder.options)  # type: ignore[abstract]
         if writer:
             writer.reset(kwargs.get("checkpoint_id"))  # as torch would, for its next use
             ours.overwrite = writer.overwrite
         return kwargs | {"checkpoint_id": None, "storage_writer": ours}
-    if not in_background and (_uses_streams(writer) if writer else "://" not in os.fsdecode(location)):
+    if (
+        not in_background
+        and not folder.signer
+        and (_uses_streams(writer) if writer else "://" not in os.fsdecode(location))
+    ):
         return kwargs
     raise ValueError(
-        f"{shown(location)} is protected, and this save cannot be encrypted. Save to a new directory with "
-        "FileSystemWriter and use_collectives=True, or with torchkem.dcp.Writer."
+        f"{shown(location)} is protected, and this save cannot be {'signed' if folder.signer else 'encrypted'}. "
+        "Save to a new directory with FileSystemWriter and use_collectives=True, or with torchkem.dcp.Writer."
     )
 
 
@@ -77,6 +81,8 @@ def create_stream(original: Any, self: Any, /, path: Any, mode: str) -> Any:
         return original(self, path, mode)
     if mode == "rb":
         return _opened(folder, place_of(path))
+    if folder.signer:
+        raise ValueError(f"{shown(path)} is protected, and torch's own format has no place for a signature.")
     if _found(folder, directory := os.path.dirname(path), INDEX):
         raise ValueError(f"{shown(directory)} holds a checkpoint of torchkem.dcp, which would hide this one.")
     return age_file.Writer(folder.locate(path), folder.for_writing(path))
@@ -87,7 +93,9 @@ def load(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     reader = kwargs.get("storage_reader")
     location = kwargs.get("checkpoint_id") or _location_of(reader)
     folder = None if isinstance(reader, dcp.Reader) else covering(location)
-    if folder and (index := _found(folder, location, INDEX, *_TORCHS_INDICES)):
+    if folder and folder.trusted and _found(folder, location, INDEX):
+        _reader(folder, location)
+    elif folder and (index := _found(folder, location, INDEX, *_TORCHS_INDICES)):
         _opened(folder, index).close()
     return original(*args, **kwargs)
 
@@ -95,7 +103,13 @@ def load(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _opened(folder: Folder, file: Place) -> age_file.Reader:
     identities = folder.for_reading(file)
     with naming(file):
+        if folder.trusted:
+            raise SignatureError("the file is not signed: torch's own format has no place for a signature.")
         return age_file.Reader(file, identities)
+
+
+def _reader(folder: Folder, location: Any) -> "_Reader":
+    return _Reader(location, folder.for_reading(location), trusted=folder.trusted, storage_options=folder.options)
 
 
 def read_metadata(original: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +118,7 @@ def read_metadata(original: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any
     folder = covering(location := _location_of(self))
     if folder is None or (_uses_streams(self) and not _found(folder, location, INDEX)):
         return original(self, *args, **kwargs)
-    self.torchkem_reader = _Reader(location, folder.for_reading(location), storage_options=folder.options)
+    self.torchkem_reader = _reader(folder, location)
     metadata = self.torchkem_reader.read_metadata()
     metadata.storage_data = {}
     return metadata

@@ -19,6 +19,7 @@ from torchkem.checkpoint import saving
 from torchkem.checkpoint.plaintext import Pieces
 from torchkem.eager import refuse_recording
 from torchkem.errors import WrongKeyError, shown
+from torchkem.signing import SigningKey, VerifyingKey
 from torchkem.storage import File, Options, Place, background
 
 # A process that Lightning has spawned hands its weights back in a file of this name, in a temporary directory.
@@ -31,6 +32,8 @@ class Folder:
     roots: Sequence[str]  # where it really is, and as it was given. Each ends in a slash
     recipients: list[Recipient]
     identities: list[Identity]
+    signer: SigningKey | None
+    trusted: list[VerifyingKey] | None
     gpu: torch.device | None
     options: Options
     passing_key: Identity  # for what a job's own processes pass each other. It is never stored
@@ -66,18 +69,26 @@ def covering(file: object) -> Folder | None:
     holding = [folder for folder in active if any(name.startswith(tuple(folder.roots)) for name in names)]
     if not holding and any(name.endswith(f"/{_HANDED_BACK}/") for name in names):
         key = active[0].passing_key
-        return replace(active[0], recipients=[key.recipient], identities=[key], gpu=None)
+        return replace(active[0], recipients=[key.recipient], identities=[key], signer=None, trusted=None, gpu=None)
     return max(reversed(holding), key=lambda folder: len(folder.roots[0]), default=None)
 
 
 def to_read(file: object) -> Folder | None:
-    """As `covering`. But an encrypted file that was read into memory has no path, so all identities are tried."""
+    """As `covering`. But an encrypted file that was read into memory has no path, so all identities are tried.
+
+    If any folder wants a signature, such a file must have one.
+    """
     if isinstance(file, io.BytesIO) and (active := ACTIVE[:]) and not file.closed:
         start = file.read(armor.START_BYTES)
         file.seek(-len(start), os.SEEK_CUR)
         if armor.is_age(start):
-            return replace(active[-1], identities=[identity for folder in active for identity in folder.identities])
+            identities = [identity for folder in active for identity in folder.identities]
+            return replace(active[-1], identities=identities, trusted=all_trusted() or None)
     return covering(file)
+
+
+def all_trusted() -> list[VerifyingKey]:
+    return [key for folder in ACTIVE[:] for key in folder.trusted or ()]
 
 
 def _locations(file: Any) -> list[str]:

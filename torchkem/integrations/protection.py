@@ -12,6 +12,7 @@ from torchkem.errors import shown
 from torchkem.folders.contents import is_ours, kind_of
 from torchkem.integrations.folder import ACTIVE, Folder
 from torchkem.integrations.routes import PATCHES
+from torchkem.signing.keys import SigningKey, Trusted, checked_signer, checked_trusted
 from torchkem.storage import Item, Location, Options, Place
 
 _MOST_LISTED = 5
@@ -22,6 +23,7 @@ class protect(ContextDecorator):
 
     That holds for torch.save, safetensors and torch.distributed.checkpoint, and so for the libraries built on them.
     Saving needs `recipients`, and loading `identities`. With a CUDA `device`, weights are decrypted there.
+    A `signer` signs each file that is saved. With `trusted`, each that is loaded must be signed by one of those keys.
     Reading a plain tensor file under `folder` raises, and so does leaving the block after one has appeared.
 
         with torchkem.protect("out", recipients=recipient, identities=identity):
@@ -36,10 +38,12 @@ class protect(ContextDecorator):
         recipients: Recipient | Iterable[Recipient] | None = None,
         identities: Identity | Iterable[Identity] | None = None,
         *,
+        signer: SigningKey | None = None,
+        trusted: Trusted = None,
         device: Device = None,
         storage_options: Options = None,
     ) -> None:
-        self._folder = _checked(folder, recipients, identities, device, storage_options)
+        self._folder = _checked(folder, recipients, identities, signer, trusted, device, storage_options)
         self._before: list[dict[str, Item]] = []  # for each time that it is entered
 
     def __enter__(self) -> None:
@@ -56,7 +60,15 @@ class protect(ContextDecorator):
             error.add_note(complaint)
 
 
-def _checked(folder: Location, recipients: object, identities: object, device: Device, options: Options) -> Folder:
+def _checked(
+    folder: Location,
+    recipients: object,
+    identities: object,
+    signer: object,
+    trusted: object,
+    device: Device,
+    options: Options,
+) -> Folder:
     if not str(place := storage.place_of(folder, options)) or place.size() is not None:
         raise ValueError(f"protect takes a folder, but {shown(place) or 'an empty string'} is not one.")
     writing = [] if recipients is None else one_or_several(recipients, Recipient)
@@ -68,7 +80,8 @@ def _checked(folder: Location, recipients: object, identities: object, device: D
     gpu = target if target.type == "cuda" else None
     given = text if "://" in (text := os.fsdecode(folder)) else os.path.abspath(text)  # it may yet become a link
     roots = [f"{spelling.rstrip('/')}/" for spelling in (place.key(), given)]
-    return Folder(place.pinned(), roots, writing, reading, gpu, options, Identity.generate())
+    signing = checked_signer(signer), checked_trusted(trusted)
+    return Folder(place.pinned(), roots, writing, reading, *signing, gpu, options, Identity.generate())
 
 
 def _files_in(folder: Place) -> dict[str, Item]:

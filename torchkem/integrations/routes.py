@@ -95,6 +95,7 @@ PATCHES = Patches(
         "torch.distributed.checkpoint.filesystem": {
             "FileSystem.create_stream": _of_dcp("create_stream"),
             "FileSystemReader.read_metadata": _of_dcp("read_metadata"),
+            "FileSystemReader.prepare_local_plan": _of_dcp("as_our_reader"),
             "FileSystemReader.prepare_global_plan": _of_dcp("as_our_reader"),
             "FileSystemReader.read_data": _of_dcp("as_our_reader"),
         },

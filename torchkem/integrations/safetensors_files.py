@@ -9,21 +9,24 @@ from torchkem.checkpoint import index, random_access
 from torchkem.checkpoint.flattening import from_numpy, unfit
 from torchkem.checkpoint.loading import resolve
 from torchkem.checkpoint.plaintext import Pieces, checked_metadata
+from torchkem.checkpoint.signed import signable, with_signature
 from torchkem.eager import outside_graphs
-from torchkem.errors import quoted
+from torchkem.errors import SignatureError, quoted
 from torchkem.folders.copying import naming
-from torchkem.integrations.folder import Folder, covering, to_read
+from torchkem.integrations.folder import Folder, all_trusted, covering, to_read
 
 
 @outside_graphs
 def save_file(original: Any, /, tensors: Any, filename: Any, metadata: Any = None, **options: Any) -> None:
-    """The plaintext is an ordinary safetensors file, with nothing of torchkem's in it."""
+    """The plaintext is an ordinary safetensors file, with nothing of torchkem's in it but a signature."""
     if (folder := covering(filename)) is None:
         return original(tensors, filename, metadata, **options)
     if not isinstance(tensors, dict):
         raise ValueError(f"save_file takes a dict of tensors, got {type(tensors).__name__}.")
     named = {name: _checked(name, tensor) for name, tensor in tensors.items()}
-    folder.write(Pieces(*index.encode(named, checked_metadata(metadata))), filename)
+    given = checked_metadata(metadata)
+    plaintext = Pieces(*index.encode(named, signable(given) if folder.signer else given))
+    folder.write(with_signature(plaintext, folder.signer), filename)
 
 
 def save_arrays(original: Any, /, tensor_dict: Any, filename: Any, metadata: Any = None, **options: Any) -> None:
@@ -49,6 +52,10 @@ def safe_open(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 def load(original: Any, /, data: Any, *args: Any, **kwargs: Any) -> Any:
     """Transformers reads the whole file first, if it is told not to map it."""
     if not isinstance(data, bytes) or (folder := to_read(file := io.BytesIO(data))) is None:
+        if all_trusted():
+            raise SignatureError(
+                "these bytes are not an encrypted file, and may come from a folder that must be signed."
+            )
         return original(data, *args, **kwargs)
     return _File(folder, file, "pt").get_tensors()
 
@@ -57,7 +64,12 @@ class _File(random_access.safe_open):
     def __init__(self, folder: Folder, filename: Any, framework: str, device: Any = "cpu", **options: Any) -> None:
         if folder.gpu and framework not in ("np", "numpy") and resolve(device).type == "cpu":
             device = folder.gpu
-        options |= {"framework": framework, "device": device, "storage_options": folder.options}
+        options |= {
+            "framework": framework,
+            "device": device,
+            "trusted": folder.trusted,
+            "storage_options": folder.options,
+        }
         identities = folder.for_reading(place := folder.locate(filename))
         with naming(place):
             super().__init__(filename, identities, **options)

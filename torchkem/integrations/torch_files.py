@@ -15,13 +15,16 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from torchkem.age.file import Reader
+from torchkem.checkpoint import zips
 from torchkem.checkpoint.loading import read_state, resolve
 from torchkem.checkpoint.plaintext import Pieces
 from torchkem.eager import outside_graphs
 from torchkem.folders.copying import naming
-from torchkem.host import to_tensor
+from torchkem.host import to_bytes, to_tensor
 from torchkem.integrations.folder import covering, to_read
 from torchkem.memory import CPU
+from torchkem.signing import SigningKey
+from torchkem.signing.documents import expecting_signature, signed_by
 
 _DIRECT_BYTES = 1 << 20  # a longer read is decrypted straight into its buffer
 _MOST_GPUS = 128  # torch's limit
@@ -37,7 +40,7 @@ def save(original: Any, /, obj: object, f: Any, *args: Any, **kwargs: Any) -> No
     options = {name: value for name, value in given.items() if name == "pickle_protocol"}
     with closing(_Outline(given.get("pickle_module", pickle))) as outline:
         original(obj, outline, outline.pickle_module, **options)
-    folder.write(outline.pieces(), f)
+    folder.write(outline.pieces(folder.signer), f)
 
 
 class _Outline:
@@ -82,13 +85,23 @@ class _Outline:
     def close(self) -> None:
         self._skipping.close()
 
-    def pieces(self) -> Pieces:
-        (start, *parts), storages = self._parts, [one for one in self._storages.values() if one.nbytes()]
+    def pieces(self, signer: SigningKey | None) -> Pieces:
+        parts, storages = self._parts, [one for one in self._storages.values() if one.nbytes()]
         self._parts, self._storages = [], {}  # a class holds this object until the next collection
         if [part for part in parts if isinstance(part, int)] != [storage.nbytes() for storage in storages]:
-            raise RuntimeError("this version of torch.save lays its file out in a way that torchkem does not know.")
+            raise _unknown_layout()
         rows = (_row(storage if storage.device.type == "cuda" else storage.cpu()) for storage in storages)
-        return Pieces(bytes(start), [next(rows) if isinstance(part, int) else to_tensor(part) for part in parts])
+        runs = [next(rows) if isinstance(part, int) else to_tensor(part) for part in parts]
+        if signer:
+            last = to_bytes(runs.pop())  # a few small records, and the central directory
+            if (cut := (zips.directory_offset(last) or 0) - sum(run.nbytes for run in runs)) <= 0:
+                raise _unknown_layout()
+            runs = zips.signed([*runs, to_tensor(last[:cut])], last[cut:], signer)
+        return Pieces(runs[0], runs[1:])
+
+
+def _unknown_layout() -> RuntimeError:
+    return RuntimeError("this version of torch.save lays its file out in a way that torchkem does not know.")
 
 
 def _row(storage: UntypedStorage) -> Tensor:
@@ -100,11 +113,14 @@ def load(original: Any, /, f: Any, map_location: Any = None, *args: Any, **kwarg
     if (folder := to_read(f)) is None:
         return original(f, map_location, *args, **kwargs)
     identities = folder.for_reading(source := folder.locate(f))
-    with naming(source), _Archive(source, identities) as file:
+    with naming(source), expecting_signature(folder.trusted), _Archive(source, identities) as file:
         start = file.start(folder.gpu)
         if start[8:] == b"{":  # torch.load reads safetensors files too
             named = map_location if isinstance(map_location, str | torch.device) else CPU
-            return read_state(file._decryptor.on(resolve(folder.gpu if folder.gpu and _is_cpu(named) else named)))
+            device = resolve(folder.gpu if folder.gpu and _is_cpu(named) else named)
+            return read_state(file._decryptor.on(device), signed_by(folder.trusted))
+        if folder.trusted:  # so torch is given no byte, and unpickles none, that is not verified
+            file._decryptor = zips.verifier(file._decryptor.on(resolve(folder.gpu)), folder.trusted).on(CPU)
         if folder.gpu and start.startswith(b"PK"):
             file.leave_storages_to(gpu := resolve(folder.gpu))
             if callable(map_location) or _is_cpu(map_location):
@@ -181,8 +197,7 @@ class _Archive(Reader):
             elif self._device or len(buffer) < _DIRECT_BYTES or end > (self._decryptor.size or 0):
                 return super().readinto(buffer)
             else:
-                row = torch.frombuffer(buffer, dtype=torch.uint8)
-                self._decryptor.read_into(lambda *_: ([row], begin), begin, end)
+                self._decryptor.read_into(torch.frombuffer(buffer, dtype=torch.uint8), begin)
         except BaseException as error:
             self._failure = self._failure or error
             raise

@@ -13,13 +13,23 @@ from torchkem.age import armor
 from torchkem.age.decrypt import Decryptor
 from torchkem.age.keys import Identity
 from torchkem.checkpoint.loading import read_index
-from torchkem.errors import shown
+from torchkem.errors import InvalidKeyError, shown
 from torchkem.folders.copying import naming
 from torchkem.integrations.patches import Patches
 from torchkem.integrations.protection import protect
 from torchkem.memory import CPU
+from torchkem.signing import VerifyingKey
+from torchkem.signing.documents import signed_by
 
 FORMAT = "torchkem"
+TRUSTED_VARIABLE = "TORCHKEM_TRUSTED_FILE"
+
+
+def _trusted() -> list[VerifyingKey] | None:
+    """An empty value, as a template may leave, does not turn the check off."""
+    if (path := os.environ.get(TRUSTED_VARIABLE)) == "":
+        raise InvalidKeyError(f"{TRUSTED_VARIABLE} is empty. Set it to a file of public keys, or unset it.")
+    return None if path is None else VerifyingKey.load_all(path)
 
 
 def _read_metadata(original: Any, /, path: Any) -> dict[str, Any]:
@@ -27,7 +37,7 @@ def _read_metadata(original: Any, /, path: Any) -> dict[str, Any]:
     if not armor.is_age((file := storage.place_of(path)).start(armor.START_BYTES)):
         return original(path)
     with naming(file), file.reading() as source:
-        found = read_index(Decryptor(source, Identity.from_env(), CPU))
+        found, _ = read_index(Decryptor(source, Identity.from_env(), CPU), signed_by(_trusted()))
     return {
         name: {
             "dtype": entry.stored_dtype,
@@ -46,7 +56,9 @@ def _protected(model_config: Any) -> protect:
     if not os.path.isdir(model_config.model):
         raise ValueError(f"--load-format {FORMAT} serves a local folder, and {shown(model_config.model)} is not one.")
     on_gpu = ops.HAS_CUDA and torch.version.cuda and torch.cuda.is_initialized()
-    return protect(model_config.model, identities=Identity.from_env(), device="cuda" if on_gpu else None)
+    return protect(
+        model_config.model, identities=Identity.from_env(), trusted=_trusted(), device="cuda" if on_gpu else None
+    )
 
 
 def register() -> None:

@@ -24,8 +24,8 @@ class SeedAndExpanded(univ.Sequence):
     )
 
 
-class MlKemPrivateKey(univ.Choice):
-    """RFC 9935."""
+class LatticePrivateKey(univ.Choice):
+    """ML-KEM's (RFC 9935) and ML-DSA's (RFC 9881)."""
 
     componentType = namedtype.NamedTypes(
         namedtype.NamedType(

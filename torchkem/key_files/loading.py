@@ -3,7 +3,8 @@
 import hmac
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pyasn1_modules import rfc5280, rfc5915, rfc5958, rfc8017
@@ -20,13 +21,15 @@ from torchkem.storage.place import not_a_path, path_of
 
 MAX_FILE_BYTES = 1 << 20
 
-# What else people pass as a key, by its algorithm and by its structure.
-_OTHER_ALGORITHMS = {
+# What people pass as a key of another kind, by its algorithm and by its structure.
+_ALGORITHMS = {
+    "|".join(map(re.escape, der.OIDS.values())): "a key for encryption",
     r"1\.2\.840\.113549\.1\.1\.\d+": "an RSA key",
     r"1\.2\.840\.10045\.2\.1": "an elliptic-curve (EC) key",
     r"1\.3\.101\.11[01]": "an X25519 or X448 key",
     r"1\.3\.101\.11[23]": "an Ed25519 or Ed448 signing key",
-    r"2\.16\.840\.1\.101\.3\.4\.3\.1[789]": "an ML-DSA signing key",
+    r"2\.16\.840\.1\.101\.3\.4\.3\.1[79]": "an ML-DSA signing key of the set 44 or 87",
+    r"2\.16\.840\.1\.101\.3\.4\.3\.18": "an ML-DSA signing key (for `--scheme ml-dsa-65`, --sign or --trust)",
 }
 _OTHER_STRUCTURES = {
     rfc5280.Certificate: pem.CERTIFICATE,
@@ -56,34 +59,52 @@ def load_key(
     Raises InvalidKeyError, with the reason, for any other file, a key that fails a check, or a wrong passphrase.
     """
     ask = key_input.on_demand(password, "password")
+    with reading(path, storage_options) as file:
+        return parse(file, ask)
+
+
+@contextmanager
+def reading(path: storage.File, options: storage.Options) -> Iterator[bytes]:
+    """A key file's bytes. An InvalidKeyError from the block names the file."""
     advice = "Pass io.BytesIO(text.encode())."
     # Beyond what `path_of` knows: a public key, a certificate, or an age key whose start is damaged.
     if isinstance(path, str) and re.search(r"(?i)-----BEGIN |AGE-(SECRET-KEY|PLUGIN)-\S{50}", path):
         raise not_a_path(advice)
-    file = storage.locate(path_of(path, advice) if isinstance(path, str | os.PathLike) else path, storage_options)
+    file = storage.locate(path_of(path, advice) if isinstance(path, str | os.PathLike) else path, options)
     place = f"{file}: " if isinstance(file, storage.Place) else ""
     try:
-        return parse(key_input.read(file, MAX_FILE_BYTES), ask)
+        yield key_input.read(file, MAX_FILE_BYTES)
     except InvalidKeyError as error:
         raise InvalidKeyError(f"{place}{error}") from None
 
 
 def parse(file: bytes, password: Callable[[], bytes]) -> Key:
+    info, is_private = decode(file, password)
+    return _private(info) if is_private else _public(info)
+
+
+def decode(file: bytes, password: Callable[[], bytes]) -> tuple[Any, bool]:
+    """The ASN.1 of a key of any algorithm, and whether it is a private one."""
     block = pem.find_key(file)
     data = file if block is None else block
     if len(data) <= der.MAX_BYTES:
         if (info := der.match(data, rfc5958.PrivateKeyInfo)) is not None:
-            return _private(info)
+            return info, True
         if (info := der.match(data, rfc5280.SubjectPublicKeyInfo)) is not None:
-            return _public(info)
+            return info, False
         if (info := der.match(data, rfc5958.EncryptedPrivateKeyInfo)) is not None:
-            return _private(passphrase.decrypt(info, password))
+            return passphrase.decrypt(info, password), True
         for schema, advice in _OTHER_STRUCTURES.items():
             if der.match(data, schema) is not None:
                 raise OtherKindError(advice)
     elif block is not None:
-        raise InvalidKeyError(f"this is no ML-KEM key: its DER is over the limit of {der.MAX_BYTES >> 10} KiB.")
+        raise InvalidKeyError(f"this is no key for torchkem: its DER is over the limit of {der.MAX_BYTES >> 10} KiB.")
     raise pem.not_a_key(file) if block is None else der.damaged("its ASN.1 is malformed or cut short")
+
+
+def kind_of(oid: str) -> str:
+    kinds = (kind for pattern, kind in _ALGORITHMS.items() if re.fullmatch(pattern, oid))
+    return next(kinds, f"a key of algorithm {oid}")
 
 
 def _kem_of(algorithm: Any) -> KEM:
@@ -93,13 +114,12 @@ def _kem_of(algorithm: Any) -> KEM:
             if algorithm["parameters"].isValue:
                 raise der.damaged(f"its algorithm has parameters, and {name} takes none")
             return kem.get(name)
-    kinds = (kind for pattern, kind in _OTHER_ALGORITHMS.items() if re.fullmatch(pattern, oid))
-    raise OtherKindError(f"this is {next(kinds, f'a key of algorithm {oid}')}, not ML-KEM or X-Wing. {pem.MAKE_ONE}")
+    raise OtherKindError(f"this is {kind_of(oid)}, not ML-KEM or X-Wing. {pem.MAKE_ONE}")
 
 
 def _public(info: Any) -> Key:
     scheme = _kem_of(info["algorithm"])
-    return Key(scheme, _checked_public(scheme, _octets(info["subjectPublicKey"])), None)
+    return Key(scheme, _checked_public(scheme, octets(info["subjectPublicKey"])), None)
 
 
 def _private(info: Any) -> Key:
@@ -108,7 +128,7 @@ def _private(info: Any) -> Key:
         raise der.damaged("its version is neither of PKCS#8's two")
     key = _from_seed(scheme, inner) if scheme.name == X_WING else _ml_kem(scheme, inner)
     if info["publicKey"].isValue:
-        _expect_public(key, _octets(info["publicKey"]))
+        _expect_public(key, octets(info["publicKey"]))
     return key
 
 
@@ -119,7 +139,7 @@ def _ml_kem(scheme: KEM, inner: bytes) -> Key:
     if len(inner) == scheme.secret_key_bytes:
         return _from_expanded(scheme, inner)
 
-    choice = der.decode(inner, der.MlKemPrivateKey)
+    choice = der.decode(inner, der.LatticePrivateKey)
     form, value = choice.getName(), choice.getComponent()
     if form == "seed":
         return _from_seed(scheme, bytes(value))
@@ -177,7 +197,7 @@ def _sized(scheme: KEM, part: str, data: bytes, size: int) -> Tensor:
     return to_tensor(data)
 
 
-def _octets(bits: Any) -> bytes:
+def octets(bits: Any) -> bytes:
     if len(bits) % 8:
         raise der.damaged("its public key is not a whole number of bytes")
     return bits.asOctets()

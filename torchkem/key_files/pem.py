@@ -49,6 +49,12 @@ def find_key(data: bytes) -> bytes | None:
     return None
 
 
+def each_key(data: bytes) -> list[bytes]:
+    """A file with several keys' blocks, as a file for each."""
+    blocks = re.findall(r"(?is)-----BEGIN [A-Z ]{0,20}KEY-----.*?(?=-----BEGIN |\Z)", plain(text_of(data)))
+    return [block.encode() for block in blocks] or [data]
+
+
 def _decode(body: str) -> bytes:
     try:
         return base64.b64decode("".join(body.split()), validate=True)

@@ -18,7 +18,7 @@ def new_key_pems(name: str) -> tuple[str, str]:
         raise ValueError(f"{scheme.name} keys have no PEM format. Choose from {', '.join(der.OIDS)}.")
     seed = random_bytes(scheme.keygen_coin_bytes)
 
-    inner = der.MlKemPrivateKey()
+    inner = der.LatticePrivateKey()
     inner["seed"] = seed
     info = rfc5958.PrivateKeyInfo()
     info["version"] = 0

@@ -6,6 +6,7 @@ divides theirs; each of its rows then serves a group of consecutive rows. The jo
 
 from torchkem.ops.bytes import (
     all_true,
+    blake3_pieces,
     concat,
     constant,
     discard,
@@ -92,6 +93,7 @@ __all__ = [
     "as_device",
     "bch_decode",
     "bch_encode",
+    "blake3_pieces",
     "coins_from_seed",
     "concat",
     "constant",

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from torchkem.ops.library import native, native_writing, result
 
+PIECE_BYTES, DIGEST_BYTES = 1 << 20, 32
+
 _SHA3_SUFFIX, _SHAKE_SUFFIX = 0x06, 0x1F
 _SHORT_CONSTANT_BYTES = 256
 
@@ -58,6 +60,13 @@ def sha256(*message: Tensor) -> Tensor:
 
 def hmac_sha256(key: Tensor, *message: Tensor) -> Tensor:
     return hash_sha256(key, message)
+
+
+@native
+def blake3_pieces(tensors: Sequence[Tensor]) -> Tensor:
+    """A row with the BLAKE3 of each piece of these contiguous tensors. Each is cut into MiB from its own start."""
+    pieces = sum((tensor.numel() * tensor.itemsize + PIECE_BYTES - 1) // PIECE_BYTES for tensor in tensors)
+    return tensors[0].new_empty((pieces, DIGEST_BYTES), dtype=torch.uint8)
 
 
 @native

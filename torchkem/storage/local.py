@@ -81,10 +81,11 @@ class LocalPath(Place):
                     _name(descriptor, temporary)
             _rename(temporary, path)
 
-    def create_private(self, data: bytes) -> None:
-        with open(_create(self.path, 0o600), "wb", buffering=0) as file:
+    def create(self, data: bytes, mode: int = 0o600) -> None:
+        with open(_create(self.path, mode), "wb", buffering=0) as file:
             try:
-                make_private(file.fileno())
+                if not mode & 0o077:
+                    make_private(file.fileno())
                 write_all(file, data)
                 os.fsync(file.fileno())
             except BaseException:

@@ -71,8 +71,8 @@ class Place(ABC):
         """A file for `write_all`, which takes the place of the old one only if the block succeeds."""
 
     @abstractmethod
-    def create_private(self, data: bytes) -> None:
-        """Writes a secret to a new file, or raises FileExistsError."""
+    def create(self, data: bytes, mode: int = 0o600) -> None:
+        """Writes a key to a new file, by default for its owner alone, or raises FileExistsError."""
 
     @abstractmethod
     def move(self, target: Self) -> None:

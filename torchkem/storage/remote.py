@@ -162,7 +162,7 @@ class Url(Place):
             raise
         self._forget()
 
-    def create_private(self, data: bytes) -> None:
+    def create(self, data: bytes, mode: int = 0o600) -> None:
         if self._fs.exists(self.path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(self))
         with self._uploading("xb") if self._speaks(_OBJECT_STORES) else self.writing() as file:

@@ -3,7 +3,7 @@ with the kernels on the caller's stream, and with file I/O."""
 
 import functools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -39,29 +39,33 @@ def host_buffer(size: int, device: torch.device) -> Tensor:
     return torch.from_numpy(np.empty(size, np.uint8))
 
 
+def start_download(row: Tensor) -> Callable[[], Tensor]:
+    """Gives the function that waits for these bytes on the host, and for no work that is queued later."""
+    if not row.is_cuda:
+        return lambda: row
+    host, stream = host_buffer(len(row), row.device), _copy_stream(row.device)
+    stream.wait_stream(torch.cuda.current_stream(row.device))
+    row.record_stream(stream)
+    with torch.cuda.stream(stream):
+        host.copy_(row, non_blocking=True)
+    copied = stream.record_event()
+
+    def wait() -> Tensor:
+        copied.synchronize()
+        return host
+
+    return wait
+
+
 def download(windows: Iterable[Tensor]) -> Iterator[Tensor]:
     """Each window on the host. The next few are made and copied while the caller writes this one."""
-    queue: deque[tuple[Tensor, torch.cuda.Event | None]] = deque()
-
-    def oldest() -> Tensor:
-        window, copied = queue.popleft()
-        if copied is not None:
-            copied.synchronize()
-        return window
-
+    queue: deque[Callable[[], Tensor]] = deque()
     for window in windows:
-        if window.is_cuda:
-            host, stream = host_buffer(len(window), window.device), _copy_stream(window.device)
-            stream.wait_stream(torch.cuda.current_stream(window.device))
-            window.record_stream(stream)
-            with torch.cuda.stream(stream):
-                queue.append((host.copy_(window, non_blocking=True), stream.record_event()))
-        else:
-            queue.append((window, None))
+        queue.append(start_download(window))
         while len(queue) > (_IN_FLIGHT if window.is_cuda else 0):
-            yield oldest()
+            yield queue.popleft()()
     while queue:
-        yield oldest()
+        yield queue.popleft()()
 
 
 class Uploader:

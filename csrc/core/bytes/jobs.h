@@ -19,6 +19,20 @@ struct Sha256 {
   Rows<uint8_t> out;  // aligned
 };
 
+// out (aligned) = BLAKE3 of the row's message, which has from 1 to kMaxBytes bytes.
+struct Blake3 {
+  static constexpr int kRowsPerTask = 1, kMaxBytes = 1 << 20;
+
+  struct Message {
+    const uint8_t* data;
+    int size;
+  };
+
+  const Message* messages;   // in host memory
+  Message* device_messages;  // room for a copy
+  Rows<uint8_t> out;
+};
+
 // out = the segments, joined.
 struct Concat {
   Segments in;

@@ -24,13 +24,10 @@ TORCHKEM_INLINE void for_each_quad(const U32 (&key)[8], const U32 (&position)[4]
   chacha::block(key, position, words, Rotate{});
   TORCHKEM_UNROLL
   for (int i = 0; i < 16; i += 4) {
-    // Transpose four words of every block, so that each 16 bytes belong to one block.
-    U32 a = zip<0>(words[i], words[i + 2]), b = zip<1>(words[i], words[i + 2]);
-    U32 c = zip<0>(words[i + 1], words[i + 3]), d = zip<1>(words[i + 1], words[i + 3]);
-    U32 quads[4] = {zip<0>(a, c), zip<1>(a, c), zip<0>(b, d), zip<1>(b, d)};
+    transpose_quads(words + i);  // so that each 16 bytes belong to one block
     TORCHKEM_UNROLL
     for (int lane = 0; lane < kLanes<U32>; ++lane) {
-      U64 x = (U64)quads[lane % 4];
+      U64 x = (U64)words[i + lane % 4];
       f(lane, 4 * i, (Quad)Pair{x[lane / 4 * 2], x[lane / 4 * 2 + 1]});
     }
   }

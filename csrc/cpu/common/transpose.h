@@ -49,6 +49,12 @@ TORCHKEM_INLINE Vector zip(Vector a, Vector b) {
   return shuffle(a, b, [](int i) { return i % 2 * kLanes<Vector> + i / kRun * kRun + (Half * kRun + i % kRun) / 2; });
 }
 
+// Transposes the 4x4 words in each 16-byte column of four vectors.
+TORCHKEM_INLINE void transpose_quads(U32* x) {
+  U32 a = zip<0>(x[0], x[2]), b = zip<1>(x[0], x[2]), c = zip<0>(x[1], x[3]), d = zip<1>(x[1], x[3]);
+  x[0] = zip<0>(a, c), x[1] = zip<1>(a, c), x[2] = zip<0>(b, d), x[3] = zip<1>(b, d);
+}
+
 // Transposes the 8x8 words in each 16-byte column of the vectors: three perfect shuffles.
 template <class Words>
 TORCHKEM_INLINE void transpose(Words (&x)[8]) {
