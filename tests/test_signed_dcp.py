@@ -8,7 +8,7 @@ import ranks
 import torch
 import torch.distributed.checkpoint as dcp
 from checkpoints import IDENTITY, RECIPIENT, STORED, assert_same, decrypted
-from folders import OTHER
+from folders import OTHER, tree_of
 from signing import SIGNER, STRANGER, TRUSTED, flipped, forge, replaced
 from support import as_bytes, seeded
 
@@ -96,6 +96,15 @@ def test_rekey_does_not_launder_a_forgery(tmp_path):
     torchkem.rekey(directory, IDENTITY, RECIPIENT)
     with pytest.raises(SignatureError, match="another save"):
         load(directory)
+
+
+def test_rekey_loses_nothing_of_an_index_that_it_cannot_keep_signed(tmp_path):
+    (old := shard(save(tmp_path))).rename(old.with_name(old.name.replace("rank0", "rank7")))
+    forge(tmp_path / INDEX, replaced(b"rank0", b"rank7"))
+    before = tree_of(tmp_path)
+    with pytest.raises(torchkem.CorruptFileError, match="not written as torchkem does"):
+        torchkem.rekey(tmp_path, IDENTITY, OTHER.recipient)
+    assert tree_of(tmp_path) == before
 
 
 def test_nothing_unverified_is_left_in_a_tensor(tmp_path, device):

@@ -188,13 +188,16 @@ def test_nothing_is_parsed_or_allocated_before_the_signature_is_checked(monkeypa
 
 
 @pytest.mark.also_simulated
-@pytest.mark.parametrize("kind", ["dense", "strided", "host", "damaged", "interrupted"])
+@pytest.mark.parametrize("kind", ["dense", "strided", "host", "parameter", "inference", "damaged", "interrupted"])
 def test_nothing_unverified_is_left_in_a_callers_tensor(device, kind, monkeypatch):
-    state = {name: torch.full([3, MIB], 1, dtype=torch.uint8) for name in "abc"}
+    state = {name: torch.ones(3, MIB, dtype=torch.uint8).view(torch.half) for name in "abc"}
     data = forged(saved(state, signer=SIGNER), lambda plain: plain[: -5 * MIB] + b"\xee" * 5 * MIB)
-    into = like(state, device)
+    with torch.inference_mode(kind == "inference"):
+        into = {name: torch.full([3, MIB], 7, dtype=torch.uint8, device=device).view(torch.half) for name in state}
     if kind == "strided":
-        into["b"] = torch.full([MIB, 3], 7, dtype=torch.uint8, device=device).T
+        into["b"] = into["b"].view(-1, 3).T
+    if kind == "parameter":
+        into["b"] = torch.nn.Parameter(into["b"])
     if kind == "host":
         into["b"] = into["b"].cpu()
     if kind == "damaged":  # so that the cipher stops the read before any digest is compared
@@ -203,7 +206,7 @@ def test_nothing_unverified_is_left_in_a_callers_tensor(device, kind, monkeypatc
         monkeypatch.setattr(verifier.Verifier, "_compare", lambda *_: exec("raise KeyboardInterrupt"))
     with pytest.raises(KeyboardInterrupt if kind == "interrupted" else SignatureError):
         loaded(data, into=into, trusted=TRUSTED)
-    assert set(b"".join(as_bytes(tensor) for tensor in into.values())) <= {0, 1, 7}
+    assert set(b"".join(as_bytes(tensor.detach()) for tensor in into.values())) <= {0, 1, 7}
 
 
 @pytest.mark.also_simulated

@@ -178,6 +178,14 @@ def test_any_change_to_a_folder_is_found(name, capsys):
     assert not Path("opened").exists()
 
 
+def test_a_folder_at_a_url(tmp_path):
+    small_folder("model")
+    command(f"{SIGN} -o memory://{tmp_path.name} model")
+    command(f"verify {TRUST} memory://{tmp_path.name}")
+    command(f"{SIGN} -i key -o back memory://{tmp_path.name}")
+    torchkem.verify("back", IDENTITY, trusted=TRUSTED)
+
+
 def test_a_folder_of_another_signer_or_of_none():
     small_folder("model")
     command("encrypt -R public --sign stranger -o theirs model"), command("encrypt -R public -o unsigned model")

@@ -87,10 +87,11 @@ def with_places(text: bytes, old: Sequence[Shard], new: Sequence[Shard]) -> byte
     """The index of these shards' copies, under the same signature."""
 
     def place(shard: Shard) -> bytes:
-        return _PLACE_TEXT % (shard.name.removesuffix(".age")[-32:].encode(), shard.fingerprint.hex().encode())
+        return _PLACE_TEXT % (shard.name[-36:-4].encode(), shard.fingerprint.hex().encode())
 
-    renewed = {place(one): place(other) for one, other in zip(old, new, strict=True)}
-    if not renewed.keys() <= set(_PLACE.findall(text)):
+    pairs = zip(old, new, strict=True)
+    renewed = {place(one): place(other) for one, other in pairs if one.name[:-36] == other.name[:-36]}
+    if len(renewed.keys() & _PLACE.findall(text)) < len(old):  # the new index would name a shard that is then removed
         raise CorruptFileError("the checkpoint's index was replaced meanwhile, or is not written as torchkem does.")
     return _PLACE.sub(lambda found: renewed.get(found[0], found[0]), text)
 

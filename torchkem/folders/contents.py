@@ -60,7 +60,8 @@ def survey(folder: Place) -> Contents:
         if (name := posixpath.basename(item.name)) == UNFINISHED:
             raise CorruptFileError(f"{folder} was never finished. Remove it, and write it again.")
         if is_ours(item.name):
-            contents["draft"] += [item] * (item.kind != "directory")
+            if item.kind != "directory":
+                contents["draft"].append(item)
             continue
         if item.kind == "other":
             raise OSError(f"{shown(folder / item.name)} is neither a file nor a folder that can be read.")

@@ -78,9 +78,10 @@ class VerifyingKey:
 class SigningKey:
     """A secret key that signs files, for `signer=`. Its `str` and `repr` hide the secret; its pickle holds it.
 
-    key = torchkem.SigningKey.generate()
-    torchkem.save(state, "model.age", recipient, signer=key)
-    torchkem.load("model.age", identity, trusted=key.verifying_key)
+    Readers need only its `verifying_key`:
+
+        torchkem.save(state, "model.age", recipient, signer=key)
+        torchkem.load("model.age", identity, trusted=key.verifying_key)
     """
 
     def __init__(self, seed: bytes) -> None:
