@@ -97,13 +97,13 @@ def test_a_pipe_is_signed_through_a_temporary_file_that_is_encrypted(monkeypatch
 
 
 def test_decrypt_holds_back_each_piece_until_it_is_checked():
-    torchkem.save(STATE["a"], "a.age", RECIPIENT, signer=SIGNER)
+    torchkem.save(STATE["a"].repeat(5), "a.age", RECIPIENT, signer=SIGNER)
     plain = decrypted(Path("a.age").read_bytes())
     forge("a.age", flipped(-2))
     line = [sys.executable, "-m", "torchkem", "decrypt", *TRUST.split()]
     run = subprocess.run(line, input=Path("a.age").read_bytes(), capture_output=True)
     assert run.returncode == 1 and b"does not match its digest" in run.stderr
-    assert plain[: -reference.MIB - 1] == run.stdout
+    assert plain.startswith(run.stdout) and reference.MIB < len(run.stdout) < len(plain) - reference.MIB
     assert "digest" in failure(f"decrypt {TRUST} -o opened a.age")
     assert not Path("opened").exists()
 

@@ -116,7 +116,7 @@ def _cannot_sign() -> NoReturn:
 
 def decrypt(options: argparse.Namespace) -> None:
     if folders := _folders(options):
-        contents = converting.decrypt_folder(*folders, _identities(options), _trusted(options), sys.stderr.isatty())
+        contents = converting.decrypt_folder(*folders, _identities(options), sys.stderr.isatty(), _trusted(options))
         _list("left encrypted, for torchkem.dcp.Reader", contents["distributed"])
         _list("was not encrypted", contents["tensors"])
     else:

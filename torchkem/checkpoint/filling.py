@@ -17,8 +17,6 @@ from torchkem.checkpoint.plaintext import is_dense, parts_beside
 from torchkem.checkpoint.tree import Path
 from torchkem.memory import CPU, destination
 
-_COPIED_BYTES = {"cpu": 16 << 20, "cuda": 128 << 20}  # whole MiB, since a pipe cannot give a signed piece twice
-
 Advance = Callable[[int], object]
 Leaf = tuple[str, Entry, Path]  # a node's type, what it names, and its path
 
@@ -138,7 +136,9 @@ def _read_directly(decryptor: Decryptor, entries: list[Entry], tensors: list[Ten
 
 def _read_and_copy(decryptor: Decryptor, entry: Entry, tensors: list[Tensor], advance: Advance) -> None:
     """A few windows at a time, so that any strides and any device take little memory."""
-    for begin, end in ranges(entry.begin, entry.end, _COPIED_BYTES[decryptor.device.type]):
+    step = 4 * window_bytes(decryptor.device)
+    step += -step % decryptor.unit  # a pipe could not give a signed piece twice
+    for begin, end in ranges(entry.begin, entry.end, step):
         row = decryptor.read(begin, end)
         for tensor in tensors:
             with torch.inference_mode(tensor.is_inference()):

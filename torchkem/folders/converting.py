@@ -76,7 +76,11 @@ def _encrypting(source: Windows, item: Item, target: Place, recipients: Sequence
 
 
 def decrypt_folder(
-    folder: Place, output: Place, identities: Sequence[Identity], trusted: Sequence[VerifyingKey] | None, progress: bool
+    folder: Place,
+    output: Place,
+    identities: Sequence[Identity],
+    progress: bool,
+    trusted: Sequence[VerifyingKey] | None = None,
 ) -> Contents:
     """The reverse. A distributed checkpoint has no plain form, so it is copied as it is."""
     contents = survey(folder)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from torchkem import ops
 from torchkem.age.decrypt import Decryptor, Destination, cut_short
-from torchkem.age.encrypt import window_bytes
 from torchkem.errors import SignatureError
 from torchkem.host import to_bytes, to_tensor
 from torchkem.ops.bytes import DIGEST_BYTES, PIECE_BYTES
@@ -97,10 +96,10 @@ class Verifier(Decryptor):
         return self.read(begin, end)
 
     def in_order(self) -> Iterator[Tensor]:
-        """All the runs, a window of whole pieces at a time. The file must end with them."""
+        """All the runs, in enough whole pieces at a time to share among threads. The file must end with them."""
         begin, last = self._bounds[0], self._bounds[-1]
         while begin < last:
-            end = self._piece_at(min(begin + window_bytes(self.device), last) - 1)[2]
+            end = self._piece_at(min(begin + _SCRATCH_BYTES, last) - 1)[2]
             plain, begin = self.read(begin, end), end
             self.read_ahead(end)
             yield plain
