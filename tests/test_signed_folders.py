@@ -1,6 +1,7 @@
 """The command's --sign and --trust, on files and on folders."""
 
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -51,10 +52,11 @@ def test_a_safetensors_file_is_signed_with_its_data_unchanged(metadata, capsys):
     command(f"decrypt {TRUST} -o opened a.age")
     text, data = reference.split(Path("opened").read_bytes())
     TRUSTED._key.verify(*reference.signature_and_message(text), reference.CONTEXT)
+    assert "torchkem" not in json.loads(text)["__metadata__"], "an early release reads only what a tree names"
     assert data == reference.split(Path("plain").read_bytes())[1]
     assert_same(sorted(safetensors.torch.load_file("opened").items()), sorted(STATE.items()))
     with torchkem.safe_open("a.age", IDENTITY, trusted=TRUSTED) as file:
-        assert file.metadata() == metadata
+        assert file.metadata() == (metadata or {"format": "pt"})
 
     command("encrypt -R public --sign stranger -o b.age opened")  # the new signature replaces the old
     assert "not signed by a trusted key" in failure(f"verify {TRUST} b.age")

@@ -100,10 +100,10 @@ def test_no_byte_of_a_zip_can_change_and_no_forged_pickle_runs():
     assert not Path("injected").exists()
 
 
-def test_a_file_without_metadata_shows_none_and_opens_in_accelerate():
+def test_a_file_without_metadata_still_opens_in_accelerate():
     with protect():
         safetensors.torch.save_file(TENSORS, "out/a.safetensors")
-        assert safetensors.safe_open("out/a.safetensors", "pt").metadata() is None
+        assert safetensors.safe_open("out/a.safetensors", "pt").metadata() == {"format": "pt"}
     Path("plain.safetensors").write_bytes(decrypted(Path("out/a.safetensors").read_bytes()))
     found = pytest.importorskip("accelerate").utils.load_state_dict("plain.safetensors")
     assert_same(sorted(found.items()), sorted(TENSORS.items()))

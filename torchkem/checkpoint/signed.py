@@ -19,7 +19,6 @@ from torchkem.signing.verifier import piece_count
 from torchkem.storage.transfer import start_download
 
 _COPIED_PIECES = {"cpu": 4, "cuda": 128}  # at a time, of a tensor that is not dense
-_NO_TREE = dict([tree.FORMAT]) | {tree.KEY: f'{{"version":1,"tree":["dict",[]],"{tree.ADDED_FORMAT}":true}}'}
 
 
 class Signed(Pieces):
@@ -52,7 +51,7 @@ def with_signature(plain: Pieces, signer: SigningKey | None) -> Pieces:
 
 def signable(metadata: Mapping[str, str]) -> Mapping[str, str]:
     """Of a plain safetensors file. One that had none gets some by its signature, and Accelerate then wants a format."""
-    return {key: value for key, value in metadata.items() if key not in documents.KEYS} or _NO_TREE
+    return {key: value for key, value in metadata.items() if key not in documents.KEYS} or dict([tree.FORMAT])
 
 
 def blank_digests(tensors: Iterable[Tensor]) -> bytes:
