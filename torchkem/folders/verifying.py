@@ -48,11 +48,10 @@ def _verify_folder(
     # A distributed checkpoint's index is a list of its own.
     if trusted and (copies or readable or checkpoints_in(contents) != [""]):
         with listing.checked(folder, contents, identities, trusted) as found:
+            copies = found.noting("encrypted", contents["encrypted"], copies)
             plain = [Copy(as_it_is(folder / item.name), item.size) for item in readable]
-            copies = found.noting("encrypted", contents["encrypted"], copies) + found.noting(
-                "readable", readable, plain
-            )
-            run(copies + found.shards(folder, contents, identities), "verifying", progress)
+            copies += found.noting("readable", readable, plain) + found.shards(folder, contents, identities)
+            run(copies, "verifying", progress)
         return
     for name in checkpoints_in(contents):
         copies += Checkpoint(folder / name, identities, signed_by(trusted)).shards()
