@@ -43,6 +43,7 @@ SUITES = {
     "cpu": kems.on_one_core,
     "threads": kems.on_two_threads,
     "records-gpu": records.on_gpu,
+    "replies-gpu": records.replies_on_gpu,
     "records-cpu": records.on_one_core,
     "checkpoints-gpu": checkpoints.on_gpu,
     "checkpoints-cpu": checkpoints.on_two_cores,

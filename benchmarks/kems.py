@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey
 
 import torchkem
 from benchmarks import targets
-from benchmarks.measure import Result, millions_per_second, seconds, threads
+from benchmarks.measure import Result, millions_per_second, scratch_gib, seconds, threads
 from benchmarks.products import auto_against_engines
 from benchmarks.targets import CALLS, batch_of
 
@@ -52,13 +52,8 @@ def by_engine(names: list[str]) -> Iterator[Result]:
 def scratch(names: list[str]) -> Iterator[Result]:
     """The most GPU memory that any call holds beyond its inputs and outputs, at four batches. Lower is better."""
     for name in names:
-        peaks = []
-        for run in public_calls(name, 4 * batch_of(name), "cuda").values():
-            torch.cuda.reset_peak_memory_stats()
-            results = run()
-            peaks.append(torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated())
-            del results
-        yield Result(f"{name} scratch", max(peaks) / 2**30, "GiB", targets.SCRATCH_GIB)
+        peak = max(map(scratch_gib, public_calls(name, 4 * batch_of(name), "cuda").values()))
+        yield Result(f"{name} scratch", peak, "GiB", targets.SCRATCH_GIB)
 
 
 def stages(names: list[str]) -> Iterator[Result]:

@@ -51,6 +51,13 @@ def millions_per_second(call: Callable[[], object], rows: int) -> float:
     return rows / seconds(call, "cuda") / 1e6
 
 
+def scratch_gib(call: Callable[[], object]) -> float:
+    """The most GPU memory that the call holds beyond its inputs and outputs."""
+    torch.cuda.reset_peak_memory_stats()
+    _results = call()
+    return (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2**30
+
+
 @contextmanager
 def threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()

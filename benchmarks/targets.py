@@ -99,6 +99,8 @@ TWO_THREAD_GAIN = 1.8
 # HPKE's open: on the GPU, and on one core as a multiple of `cryptography`'s rate.
 HPKE_OPEN_TARGETS = {"ml-kem-768": 30, "x-wing": 10}
 HPKE_CPU_GAIN = 2
+HPKE_AES_OPEN_TARGET = 25  # with ML-KEM-768 and AES-256-GCM
+REPLY_STEP_MICROSECONDS = 60  # for 256 rows
 
 # Checkpoints.
 SEAL_RATES = {1: 850, 32: 800, 256: 750}  # GB/s, by the number of tensors

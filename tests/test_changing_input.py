@@ -50,8 +50,9 @@ def test_a_blob(device, place):
 
 
 @pytest.mark.parametrize("place", [5, 1000, -20])
-def test_records(device, place):
-    suite, records = torchkem.hpke.Suite("ml-kem-512"), seeded("records", 2, 300_001, device=device)
+@pytest.mark.parametrize("aead", ["chacha20-poly1305", "aes-256-gcm"])
+def test_records(device, place, aead):
+    suite, records = torchkem.hpke.Suite("ml-kem-512", aead=aead), seeded("records", 2, 300_001, device=device)
     public_key, secret_key = seeded_keys(suite.kem, device=device)
     sealed = suite.seal(public_key, records)
     with flipping(sealed[0, place]):

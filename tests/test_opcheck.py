@@ -10,11 +10,13 @@ CUDA_ONLY = {"limb_windows", "multiply_windows", "join_limbs"}
 QUERIES = {"cpu_level", "has_cuda"}
 # The tests of each family have their cases.
 NOT_BY_ROW = {"entropy", "short_constant", "seal_chunks", "open_chunks", "blake3_pieces"}
+NOT_BY_ROW |= {"start_replies", "seal_replies", "open_replies"}
 CALLS = {"keygen", "encaps", "decaps", "is_valid_public_key", "batched_matmul", "convolve_batch"}
-CALLS |= {"hpke_seal", "hpke_open"}
+CALLS |= {"hpke_seal", "hpke_open", "hpke_exporter_secret", "hpke_export"}
 OPS = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if name.startswith("torchkem::")}
 OPS -= {"wipe", "discard"}  # which compute nothing; see test_wiping.py
 OPS -= {"all_true", "replay_call", "start_recording", "stop_recording"}  # which no graph holds; see test_replay.py
+OPS -= {"hpke_join", "hpke_seal_chunks", "hpke_open_chunks"}  # which never give the same twice; see test_replies.py
 
 
 def samples(device, rows=6):
@@ -27,11 +29,13 @@ def samples(device, rows=6):
     matrix, noise = data(1024, torch.int16, 2), data(512, torch.int8)
     engine = "tensor_core" if device == "cuda" else "cpu"
     suite, lengths = "x-wing hkdf-sha256 chacha20-poly1305", data(1, torch.int64)
+    table = data(64, rows=2)
+    table[:, 56] = 1  # live
     return {
         "entropy": (data(1),),
         "expand_seed": (data(32, rows=1), 5, rows, 2),
         "sponge": ([data(5), data(200, rows=2)], 136, 6, 32),
-        "hash_sha256": (data(32), [data(5), data(200, rows=2)]),
+        "hash_sha2": (data(32), [data(5), data(200, rows=2)], 48),
         "blake3_pieces": ([data(5), data(200, rows=20)],),
         "short_constant": (data(1), [0, 255]),
         "rows_equal": (data(32), data(32, rows=2)),
@@ -72,8 +76,13 @@ def samples(device, rows=6):
         "x25519_base": (data(32),),
         "seal_chunks": (data(32, rows=1), 0, True, [data(100)], 0, data(102).flatten()),
         "open_chunks": (data(32, rows=1), 0, True, [data(100)], 0, data(102).flatten()),
-        "seal_records": (data(32), data(12), data(3, rows=2), data(5), data(40), lengths),
-        "open_records": (data(32), data(12), data(3, rows=2), 5, data(40), lengths + 30),
+        "seal_records": ("aes-256-gcm", data(32), data(12), data(3, rows=2), data(5), data(40), lengths),
+        "open_records": ("aes-256-gcm", data(32), data(12), data(3, rows=2), 5, data(40), lengths + 30),
+        "start_replies": (table, lengths, "aes-128-gcm", data(16), data(12), data(1, torch.bool)),
+        "seal_replies": (table, lengths, "chacha20-poly1305", data(40), lengths, data(1, torch.bool), False),
+        "open_replies": (table, lengths, "chacha20-poly1305", data(40), lengths + 30, None, True),
+        "hpke_exporter_secret": (data(32), [0, 255], suite),
+        "hpke_export": (data(32), data(1, torch.bool), [0, 255], 70, suite),
         "hpke_seal": (data(40), data(1120), data(32), data(3), None, [0, 255], suite),
         "hpke_open": (data(1200), 1120, data(32), data(3), None, [0, 255], suite),
         "matrix_residues": (poly(), 3329, 128, True),
@@ -143,7 +152,7 @@ def test_no_rows_give_no_rows(device, name):
 def test_native_ops_refuse_wrong_tensors(device, name):
     op, arguments = case(name, device)
     changes = [lambda tensor: tensor.double(), lambda tensor: tensor[0]]
-    if name not in ("sponge", "hash_sha256", "concat", "rows_equal", "select_if_equal"):  # which take any length
+    if name not in ("sponge", "hash_sha2", "concat", "rows_equal", "select_if_equal"):  # which take any length
         changes.append(lambda tensor: tensor[:, :-1])
     for change in changes:
         with pytest.raises(RuntimeError, match="torchkem: "):

@@ -56,20 +56,32 @@ def test_sponge_reads_segments_at_any_alignment(device, name, layout, count):
     check_sponge(name, make_segments(layout, count, device))
 
 
-def test_sha256_and_hmac_pad_at_every_place_in_a_block(device):
-    for length in range(131):
-        key, message = seeded("key", 3, length % 65, device=device), seeded(length, 3, length, device=device)
-        assert byte_rows(ops.sha256(message)) == digests("sha256", byte_rows(message))
-        assert byte_rows(ops.hmac_sha256(key, message)) == [
-            hmac.digest(*pair, "sha256") for pair in zip(byte_rows(key), byte_rows(message), strict=True)
-        ]
+SHA2_BLOCKS = {32: 64, 48: 128, 64: 128}  # by the digest's size
+
+
+def check_sha2(size, key, parts):
+    name, messages = f"sha{8 * size}", byte_rows(torch.cat(parts, dim=1))
+    assert byte_rows(ops.hash_sha2(None, parts, size)) == digests(name, messages)
+    assert byte_rows(ops.hash_sha2(key, parts, size)) == [
+        hmac.digest(*pair, name) for pair in zip(byte_rows(key), messages, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(("size", "block"), SHA2_BLOCKS.items())
+def test_sha2_and_hmac_pad_at_every_place_in_a_block(device, size, block):
+    for length in range(2 * block + 3):
+        check_sha2(
+            size, seeded("key", 3, length % (block + 1), device=device), [seeded(length, 3, length, device=device)]
+        )
 
 
 @pytest.mark.parametrize("unit", [1, 4])
-@given(layout=segments, count=st.integers(1, 40))
-def test_sha256_reads_segments_at_any_alignment(device, unit, layout, count):
-    parts = [misaligned(seeded(size, count, size // unit * unit, device=device), at * unit, 4) for size, at in layout]
-    assert byte_rows(ops.sha256(*parts)) == digests("sha256", byte_rows(torch.cat(parts, dim=1)))
+@given(layout=segments, count=st.integers(1, 40), size=st.sampled_from([*SHA2_BLOCKS]))
+def test_sha2_reads_segments_at_any_alignment(device, unit, layout, count, size):
+    parts = [
+        misaligned(seeded(width, count, width // unit * unit, device=device), at * unit, 4) for width, at in layout
+    ]
+    check_sha2(size, seeded("key", count, 32, device=device), parts)
 
 
 def test_hashes_of_each_number_of_rows_up_to_a_vector_and_one(device):
@@ -77,15 +89,14 @@ def test_hashes_of_each_number_of_rows_up_to_a_vector_and_one(device):
     for count in range(1, 18):
         key, message = seeded("key", count, 32, device=device), seeded(count, count, 300, device=device)
         check_sponge("shake_128", [message])
-        assert byte_rows(ops.sha256(message)) == digests("sha256", byte_rows(message))
-        assert byte_rows(ops.hmac_sha256(key, message)) == [
-            hmac.digest(*pair, "sha256") for pair in zip(byte_rows(key), byte_rows(message), strict=True)
-        ]
+        for size in SHA2_BLOCKS:
+            check_sha2(size, key, [message])
 
 
-def test_an_hmac_key_is_at_most_a_block(device):
+@pytest.mark.parametrize(("size", "block"), SHA2_BLOCKS.items())
+def test_an_hmac_key_is_at_most_a_block(device, size, block):
     with pytest.raises(RuntimeError, match="a key's length"):
-        ops.hmac_sha256(*seeded("long", 2, 1, 65, device=device))
+        ops.hash_sha2(seeded("long", 1, block + 1, device=device), [seeded("text", 1, 5, device=device)], size)
 
 
 @given(layout=segments, count=st.integers(1, 40))

@@ -28,6 +28,7 @@ identity, suite = torchkem.Identity.generate(), torchkem.hpke.Suite("ml-kem-768"
 torchkem.unseal(torchkem.seal(ones, identity.recipient), identity)
 public_key, secret_key = suite.kem.keygen()
 suite.open(secret_key, suite.seal(public_key, ones))
+suite.accept(secret_key, suite.request(public_key, ones).sealed).contexts.reply()[0].seal(ones)
 print(sorted({"sympy", "torch._dynamo"} & sys.modules.keys()))
 """
 
@@ -72,11 +73,6 @@ def test_the_host_pipeline_covers_a_last_short_piece():
 def test_training_resumes_from_an_encrypted_checkpoint_with_the_same_loss(device):
     straight, resumed = re.findall(r"loss (\S+)", python("examples/encrypted_checkpoint.py", "--device", device))
     assert straight == resumed
-
-
-def test_the_server_answers_every_client_but_the_one_that_sends_junk(device):
-    output = python("examples/inference_server.py", "--device", device, "--clients", 9)
-    assert "9 clients got their scores, and a junk request got 0 bytes" in output
 
 
 def test_the_gateway_agrees_with_its_sensors_after_each_refresh(device):

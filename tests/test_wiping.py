@@ -116,6 +116,25 @@ def test_hpke(device, kdf, monkeypatch):
     assert memory.holding(secrets) == []
 
 
+@pytest.mark.parametrize("kdf", ["hkdf-sha384", "shake128"])
+def test_a_reply_key_lies_in_its_table_alone_until_the_reply_ends(device, kdf):
+    suite, records = torchkem.hpke.Suite("ml-kem-512", kdf), seeded("records", 3, 20, device=device)
+    public_key, secret_key = seeded_keys(suite.kem, device=device)
+    contexts, writer = (
+        suite.accept(secret_key, suite.seal(public_key, records)).contexts,
+        torchkem.hpke.ReplyWriter(suite, 3, device),
+    )
+    with Memory() as memory:
+        writer.join(contexts)
+    keys = byte_rows(writer._table.rows[:, :32])
+    writer.seal(records, last=torch.tensor([True, False, False], device=device))
+    writer.leave(torch.tensor(1, device=device))
+
+    assert all(map(any, keys))
+    assert memory.holding(keys) == []
+    assert writer._table.rows[:, :44].any(1).tolist() == [False, False, True]
+
+
 @pytest.mark.parametrize("scheme", ["x-wing", "ml-kem-768"])
 def test_a_files_header(monkeypatch, scheme):
     def watched(original, position):

@@ -2,7 +2,6 @@
 #include "bindings/common/call.h"
 #include "core/bytes/blake3.h"
 #include "core/bytes/jobs.h"
-#include "core/bytes/sha256.h"
 
 namespace torchkem::bindings {
 namespace {
@@ -18,15 +17,16 @@ Tensor sponge(const std::vector<Tensor>& message, int64_t rate, int64_t suffix, 
   return call.run(job, 2 + (job.message.bytes + size) / rate);
 }
 
-Tensor hash_sha256(const std::optional<Tensor>& key, const std::vector<Tensor>& message) {
+Tensor hash_sha2(const std::optional<Tensor>& key, const std::vector<Tensor>& message, int64_t size) {
   std::vector<Tensor> operands = message;
   if (key) operands.push_back(*key);
   Call call(operands);
-  if (key) within(width_of(*key), 0, sha256::kBlockBytes, "a key's length");
-  return call.run(Sha256{.key = key ? call.segments({*key}) : Segments{},
-                         .message = call.segments(message),
-                         .out = call.output(sha256::kDigestBytes)},
-                  3);
+  STD_TORCH_CHECK(size == 32 || size == 48 || size == 64, "torchkem: size must be 32, 48 or 64, got ", size);
+  if (key) within(width_of(*key), 0, size == 32 ? 64 : 128, "a key's length");
+  return call.run(
+      Sha2{
+          .key = key ? call.segments({*key}) : Segments{}, .message = call.segments(message), .out = call.output(size)},
+      3);
 }
 
 Tensor blake3_pieces(const std::vector<Tensor>& tensors) {
@@ -107,7 +107,7 @@ void discard(const Tensor& secret, const Tensor&) { wipe({secret}); }
 
 void define(Library& library) {
   TORCHKEM_OP(sponge);
-  TORCHKEM_OP(hash_sha256);
+  TORCHKEM_OP(hash_sha2);
   TORCHKEM_OP(blake3_pieces);
   TORCHKEM_OP(short_constant);
   TORCHKEM_OP(concat);

@@ -1,10 +1,18 @@
-// X25519, AES, and ChaCha20-Poly1305 over the chunks of a stream or over records.
+// X25519, AES, and authenticated ciphers over the chunks of a stream or over records.
+#include "bindings/ciphers.h"
+
 #include <cstring>
 
-#include "bindings/common/call.h"
-#include "core/ciphers/jobs.h"
-
 namespace torchkem::bindings {
+
+Cipher cipher_named(StringHandle handle) {
+  std::string name = take(handle);
+  if (name == "aes-128-gcm") return Cipher::aes_128_gcm;
+  if (name == "aes-256-gcm") return Cipher::aes_256_gcm;
+  STD_TORCH_CHECK(name == "chacha20-poly1305", "torchkem: there is no cipher ", name);
+  return Cipher::chacha20_poly1305;
+}
+
 namespace {
 
 using torchkem::x25519::Comb;
@@ -100,30 +108,32 @@ Tensor open_chunks(const Tensor& key, int64_t first_chunk, bool ends_stream, con
 }
 
 // The part of a job that sealing and opening share.
-Records records(Call& call, const Tensor& key, const Tensor& nonce, const Tensor& aad, const Tensor& in,
+Records records(Call& call, Cipher cipher, const Tensor& key, const Tensor& nonce, const Tensor& aad, const Tensor& in,
                 const std::optional<Tensor>& lengths) {
-  return {.key = call.input(key, 32),
+  return {.cipher = cipher,
+          .key = call.input(key, key_bytes(cipher)),
           .nonce = call.input(nonce, 12),
           .aad = call.input(aad, width_of(aad)),
           .in = call.input(in, width_of(in)),
           .lengths = lengths ? call.input<int64_t>(*lengths, 1) : Rows<const int64_t>{}};
 }
 
-Tensor seal_records(const Tensor& key, const Tensor& nonce, const Tensor& aad, const Tensor& header,
-                    const Tensor& plain, const std::optional<Tensor>& lengths) {
+Tensor seal_records(StringHandle cipher, const Tensor& key, const Tensor& nonce, const Tensor& aad,
+                    const Tensor& header, const Tensor& plain, const std::optional<Tensor>& lengths) {
   Call call({key, nonce, aad, header, plain, lengths.value_or(plain)});
   STD_TORCH_CHECK(call.rows() == 0 || key.size(0) == call.rows(), "torchkem: each record needs a key of its own");
-  Records job = records(call, key, nonce, aad, plain, lengths);
+  Records job = records(call, cipher_named(cipher), key, nonce, aad, plain, lengths);
   job.header_bytes = width_of(header);
   job.header = call.input(header, job.header_bytes);
   job.out = call.output(job.header_bytes + job.in.width + kTagBytes);
   return call.run(job);
 }
 
-std::tuple<Tensor, Tensor> open_records(const Tensor& key, const Tensor& nonce, const Tensor& aad, int64_t header_bytes,
-                                        const Tensor& sealed, const std::optional<Tensor>& lengths) {
+std::tuple<Tensor, Tensor> open_records(StringHandle cipher, const Tensor& key, const Tensor& nonce, const Tensor& aad,
+                                        int64_t header_bytes, const Tensor& sealed,
+                                        const std::optional<Tensor>& lengths) {
   Call call({key, nonce, aad, sealed, lengths.value_or(sealed)});
-  Records job = records(call, key, nonce, aad, sealed, lengths);
+  Records job = records(call, cipher_named(cipher), key, nonce, aad, sealed, lengths);
   job.opening = true;
   job.header_bytes = within(header_bytes, 0, kMaxWidth, "header_bytes");
   job.out = call.output(std::max(0, job.in.width - job.header_bytes - kTagBytes));

@@ -8,18 +8,6 @@ namespace {
 
 constexpr int kMaxWindow = 2 * kMaxRank * kMaxConvolution;
 
-// A str argument, which the op owns. Torch's own conversion to std::string leaks a copy in each call, and those small
-// blocks keep the allocator from reusing the large ones between them.
-std::string take(StringHandle handle) {
-  const char* data;
-  size_t length;
-  TORCH_ERROR_CODE_CHECK(torch_string_c_str(handle, &data));
-  TORCH_ERROR_CODE_CHECK(torch_string_length(handle, &length));
-  std::string text(data, length);
-  TORCH_ERROR_CODE_CHECK(torch_delete_string(handle));
-  return text;
-}
-
 Ring ring_named(const std::string& name) {
   if (name == "cyclic") return {.constant = 1, .linear = 0};
   if (name == "negacyclic") return {.constant = -1, .linear = 0};

@@ -81,7 +81,7 @@ def seeded_products(secret, device):
 def lone_hashes(secret, device):
     """A CPU hashes one row without SIMD."""
     key, message = secret(1, 32), secret(1, 208)
-    return lambda: [ops.shake128(message, size=200), ops.sha256(message), ops.hmac_sha256(key, message)]
+    return lambda: [ops.shake128(message, size=200), *(ops.hash_sha2(key, [message], size) for size in (32, 48))]
 
 
 def chunks(secret, device):
@@ -103,8 +103,8 @@ def digests(secret, device):
     return lambda: ops.blake3_pieces([data, data[1:40_000], data[:70]])
 
 
-def hpke(kdf, secret, device):
-    suite, records = torchkem.hpke.Suite("x-wing", kdf), secret(3, 3000)
+def hpke(kdf, aead, secret, device):
+    suite, records = torchkem.hpke.Suite("x-wing", kdf, aead), secret(3, 3000)
     public_key, secret_key = suite.kem.keygen(coins=seeded("public", 32, device=device))
     suite.kem.encaps = partial(suite.kem.encaps, coins=secret(3, 64))
     aad, lengths = secret(3, 300), torch.tensor([0, 17, 3000], device=device)
@@ -113,6 +113,24 @@ def hpke(kdf, secret, device):
     def call():
         sealed = suite.seal(public_key, records, b"info", aad, lengths)
         return suite.open(secret_key, sealed ^ secret.forged, b"info", aad, lengths + suite.overhead).records
+
+    return call
+
+
+def replies(kdf, aead, secret, device):
+    """Whether a request or a chunk opens is public here, so none is forged."""
+    suite, records = torchkem.hpke.Suite("ml-kem-512", kdf, aead), secret(3, 40)
+    public_key, secret_key = suite.kem.keygen(coins=seeded("public", 64, device=device))
+    suite.kem.encaps = partial(suite.kem.encaps, coins=secret(3, 32))
+    rows, lengths = torch.tensor([[2, 0, 2], [40, 17, 3]], device=device)
+    secret.mark(secret_key)
+
+    def call():
+        sealed, ours = suite.request(public_key, records)
+        theirs = suite.accept(secret_key, sealed).contexts
+        writer, nonces = theirs.reply()
+        chunks = ours.receive(nonces).open(*writer.seal(records, lengths, rows=rows), rows=rows).chunks
+        return [chunks, theirs.export(b"label", 100)]
 
     return call
 
@@ -141,7 +159,10 @@ def of_products(engine="auto"):
 
 def of_ciphers():
     cases = {case.__name__: case for case in (x25519, sponges, lone_hashes, seeded_products, chunks, digests)}
-    return cases | {f"hpke {kdf}": partial(hpke, kdf) for kdf in ("hkdf-sha256", "shake256")}
+    suites = [("hkdf-sha256", "chacha20-poly1305"), ("hkdf-sha384", "aes-256-gcm"), ("shake256", "aes-128-gcm")]
+    return cases | {
+        f"{case.__name__} {' '.join(one)}": partial(case, *one) for case in (hpke, replies) for one in suites
+    }
 
 
 def planted_branch(secret, device):

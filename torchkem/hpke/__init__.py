@@ -1,5 +1,22 @@
-"""Batched HPKE: single-shot, base mode, with a message to a row."""
+"""Batched HPKE in base mode, with a request to a row, and streamed replies."""
 
-from torchkem.hpke.suite import Opened, Suite
+from torchkem.hpke.contexts import Contexts
+from torchkem.hpke.packing import pack, unpack
+from torchkem.hpke.replies import Chunks, ClientContexts, OpenedChunks, ReplyReader, ReplyWriter, ServerContexts
+from torchkem.hpke.suite import Accepted, Opened, Requested, Suite
 
-__all__ = ["Opened", "Suite"]
+__all__ = [
+    "Accepted",
+    "Chunks",
+    "ClientContexts",
+    "Contexts",
+    "Opened",
+    "OpenedChunks",
+    "ReplyReader",
+    "ReplyWriter",
+    "Requested",
+    "ServerContexts",
+    "Suite",
+    "pack",
+    "unpack",
+]

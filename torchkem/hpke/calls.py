@@ -1,4 +1,4 @@
-"""What follows the KEM in `seal` and `open`, each as one op, since torch.compile cannot trace work on bytes.
+"""What follows the KEM in a call, as ops, since torch.compile cannot trace work on bytes.
 
 Every tensor has the whole batch shape. `info` is a list, because an op has no argument of type bytes.
 """
@@ -14,7 +14,8 @@ from torchkem import ops
 from torchkem.batch import replay
 from torchkem.batch.broadcasting import as_rows
 from torchkem.batch.checks import Checks
-from torchkem.hpke.schedule import key_and_nonce
+from torchkem.hpke.checks import check_lengths
+from torchkem.hpke.schedule import aead_of, export, exporter_secret, kdf_of, key_and_nonce
 from torchkem.ops.ciphers import TAG_BYTES
 from torchkem.ops.opaque import Empty, Plan, opaque
 
@@ -28,14 +29,15 @@ def hpke_seal(
     def seal(
         key: Tensor, nonce: Tensor, aad: Tensor, enc: Tensor, records: Tensor, column: Tensor | None = None
     ) -> list[Tensor]:
-        return [ops.seal_records(key, nonce, aad, enc, records, column)]
+        return [ops.seal_records(aead_of(suite), key, nonce, aad, enc, records, column)]
 
     def compute() -> Sequence[Tensor]:
+        checks = Checks("HPKE seal")
         if lengths is not None:
-            Checks("HPKE seal").may_wait(lengths, "lengths")
+            checks.may_wait(lengths, "lengths")
         sealed = _with_keys(seal, suite, bytes(info), secret, [aad, enc, records], lengths)
         if lengths is not None:
-            _check_lengths(lengths, width)  # last, so that the GPU has its work before the wait
+            check_lengths(checks, lengths, width, "records")  # last, so that the GPU has its work before the wait
         return sealed
 
     return Plan([Empty((*batch, enc.shape[-1] + width + TAG_BYTES))], compute)
@@ -48,10 +50,33 @@ def hpke_open(
     batch, width = sealed.shape[:-1], torch.sym_max(0, sealed.shape[-1] - enc_bytes - TAG_BYTES)
 
     def open(key: Tensor, nonce: Tensor, aad: Tensor, sealed: Tensor, column: Tensor | None = None) -> list[Tensor]:
-        return list(ops.open_records(key, nonce, aad, enc_bytes, sealed, column))
+        return list(ops.open_records(aead_of(suite), key, nonce, aad, enc_bytes, sealed, column))
 
     compute = partial(_with_keys, open, suite, bytes(info), secret, [aad, sealed], lengths)
     return Plan([Empty((*batch, width)), Empty(batch, torch.bool)], compute)
+
+
+@opaque
+def hpke_exporter_secret(secret: Tensor, info: Sequence[int], suite: str) -> Plan[Tensor]:
+    def compute() -> list[Tensor]:
+        with ops.Wiping() as wiping:
+            return wiping.spare([ops.concat([exporter_secret(suite, as_rows(secret), bytes(info))])])
+
+    return Plan([Empty((*secret.shape[:-1], kdf_of(suite).Nh))], compute)
+
+
+@opaque
+def hpke_export(secret: Tensor, ok: Tensor, context: Sequence[int], size: int, suite: str) -> Plan[Tensor]:
+    """Zeros where the column `ok` is false."""
+
+    def compute() -> list[Tensor]:
+        with ops.Wiping():
+            exported = export(suite, as_rows(secret), bytes(context), size)
+            result = torch.mul(exported, as_rows(ok), out=exported.new_empty(exported.shape))
+            exported.zero_()  # it may be too long for the block to clear
+            return [result]
+
+    return Plan([Empty((*secret.shape[:-1], size))], compute)
 
 
 def _with_keys(
@@ -71,13 +96,3 @@ def _with_keys(
             return wiping.spare(cipher(key, nonce, *map(as_rows, operands)))
 
     return replay.run((cipher.__name__, suite, hashlib.sha256(info).digest()), [secret, *operands], None, call)
-
-
-def _check_lengths(lengths: Tensor, width: int) -> None:
-    bad = (lengths < 0) | (lengths > width)
-    if bad.any():
-        first = tuple(bad.nonzero()[0].tolist())
-        place = f" in row {first[0] if len(first) == 1 else first}" if first else ""
-        raise ValueError(
-            f"HPKE seal: lengths must lie in [0, {width}], the width of records, got {int(lengths[first])}{place}."
-        )

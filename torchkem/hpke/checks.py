@@ -1,17 +1,22 @@
-"""Checks of what callers pass to `seal` and `open`. None looks at a tensor's values."""
+"""Checks of what callers pass to HPKE. Only `check_lengths` looks at a tensor's values."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from torchkem.batch.checks import describe
+from torchkem.batch.broadcasting import expands_to
+from torchkem.batch.checks import Checks, describe
 from torchkem.hpke.schedule import KDFS
 from torchkem.kem import KEM, Decapsulator, Encapsulator
 from torchkem.kem.checks import KemChecks
 
 # What one launch takes; see csrc/bindings/common/call.h.
 MAX_ROWS = MAX_ROW_BYTES = 1 << 24
+MAX_LABEL_BYTES = 65535
+
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.uint16, torch.uint32, torch.uint64)
 
 
 class SuiteChecks(KemChecks):
@@ -32,45 +37,73 @@ class SuiteChecks(KemChecks):
         return key._key[0]
 
     def info(self, info: object) -> list[int]:
-        if not isinstance(info, bytes | bytearray):
-            hint = " Call .encode() on it." if isinstance(info, str) else ""
-            raise TypeError(f"{self.where}: info must be bytes, got {type(info).__name__}.{hint}")
-        limit = KDFS[self.kdf].max_info_bytes
-        if limit is not None and len(info) > limit:
-            raise ValueError(f"{self.where}: info may be at most {limit} bytes with {self.kdf}, got {len(info)}.")
-        return list(info)
+        return public_bytes(self, info, "info", KDFS[self.kdf].max_info_bytes, f" with {self.kdf}")
 
     def rows(
         self, key: Tensor, data: object, name: str, aad: object, lengths: object, growth: int
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """`data`, `aad` and `lengths` in the batch shape of the call. A row of `data` will gain `growth` bytes."""
-        data = self._bounded(data, name, key, MAX_ROW_BYTES - growth)
-        aad = data.new_empty(0) if aad is None else self._bounded(aad, "aad", key, MAX_ROW_BYTES)
+        data = bounded(self, data, name, MAX_ROW_BYTES - growth)
+        aad = data.new_empty(0) if aad is None else bounded(self, aad, "aad", MAX_ROW_BYTES)
         batch = self.broadcast(key.shape[:-1], data.shape[:-1], ("the keys", name))
         batch = self.broadcast(batch, aad.shape[:-1], (f"the keys and {name}", "aad"))
-        if math.prod(batch) > MAX_ROWS:
-            raise ValueError(f"{self.where}: a call takes at most {MAX_ROWS} rows, got {batch}. Split the batch.")
-        lengths = None if lengths is None else self._lengths(lengths, key, batch)
+        few_enough(self, batch)
+        lengths = None if lengths is None else per_row(self, lengths, "lengths", batch)
+        for label, tensor in ((name, data), ("aad", aad), ("lengths", lengths)):
+            if tensor is not None:
+                self.same_device(tensor, label, key.device, "like the key")
         return data.expand(*batch, -1), aad.expand(*batch, -1), lengths
 
-    def _bounded(self, value: object, name: str, key: Tensor, limit: int) -> Tensor:
-        value = self.strings(value, name)
-        if value.shape[-1] > limit:
-            raise ValueError(
-                f"{self.where}: a row of {name} may be at most {limit} bytes, got {value.shape[-1]}.\n"
-                "torchkem.seal encrypts tensors of any size."
-            )
-        self.same_device(value, name, key.device, "like the key")
-        return value
 
-    def _lengths(self, value: object, key: Tensor, batch: list[int]) -> Tensor:
-        wanted = f"{self.where}: lengths must be an integer tensor with a length for each row"
-        if not isinstance(value, Tensor):
-            raise TypeError(f"{wanted}, got {type(value).__name__}.")
-        if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
-            raise TypeError(f"{wanted}, got {describe(value)}.")
-        # Unlike the others, it may not enlarge the batch: [rows, 1] would silently give rows * rows results.
-        if self.broadcast(batch, value.shape, ("the rows", "lengths")) != batch:
-            raise ValueError(f"{wanted} of {batch}, got {describe(value)}.")
-        self.same_device(value, "lengths", key.device, "like the key")
-        return value.long().expand(batch)
+def public_bytes(checks: Checks, value: object, name: str, limit: int | None, why: str = "") -> list[int]:
+    if not isinstance(value, bytes | bytearray):
+        hint = " Call .encode() on it." if isinstance(value, str) else ""
+        raise TypeError(f"{checks.where}: {name} must be bytes, got {type(value).__name__}.{hint}")
+    if limit is not None and len(value) > limit:
+        raise ValueError(f"{checks.where}: {name} may be at most {limit} bytes{why}, got {len(value)}.")
+    return list(value)
+
+
+def bounded(checks: Checks, value: object, name: str, limit: int) -> Tensor:
+    value = checks.strings(value, name)
+    if value.shape[-1] > limit:
+        raise ValueError(
+            f"{checks.where}: a row of {name} may be at most {limit} bytes, got {value.shape[-1]}.\n"
+            "torchkem.seal encrypts tensors of any size."
+        )
+    return value
+
+
+def few_enough(checks: Checks, batch: Sequence[int]) -> None:
+    if math.prod(batch) > MAX_ROWS:
+        raise ValueError(f"{checks.where}: a call takes at most {MAX_ROWS} rows, got {list(batch)}. Split the batch.")
+
+
+def per_row(checks: Checks, value: object, name: str, batch: Sequence[int], dtype: torch.dtype = torch.int64) -> Tensor:
+    """Integers of any dtype, or bools, as `dtype` in the batch shape."""
+
+    def complaint(got: str) -> str:
+        kind = "a bool" if dtype is torch.bool else "an integer"
+        return f"{checks.where}: {name} must be {kind} tensor with a value for each row of {list(batch)}, got {got}."
+
+    if not isinstance(value, Tensor):
+        raise TypeError(complaint(type(value).__name__))
+    if value.dtype is not dtype and (dtype is torch.bool or value.dtype not in _INTEGERS):
+        raise TypeError(complaint(describe(value)))
+    fits = value.shape == tuple(batch)
+    # Unlike other arguments, it may not enlarge the batch: [rows, 1] would silently give rows * rows results.
+    if not fits and not expands_to(value.shape, batch):
+        raise ValueError(complaint(describe(value)))
+    value = value if value.dtype is dtype else value.long()
+    return value if fits else value.expand(batch)
+
+
+def check_lengths(checks: Checks, lengths: Tensor, width: int, name: str) -> None:
+    """It waits for the GPU."""
+    bad = (lengths < 0) | (lengths > width)
+    if bad.any():
+        first = tuple(bad.nonzero()[0].tolist())
+        place = f" in row {first[0] if len(first) == 1 else first}" if first else ""
+        raise ValueError(
+            f"{checks.where}: lengths must lie in [0, {width}], the width of {name}, got {int(lengths[first])}{place}."
+        )

@@ -14,7 +14,8 @@ from torchkem.batch.checks import describe
 from torchkem.errors import quoted
 from torchkem.hpke import calls
 from torchkem.hpke.checks import SuiteChecks
-from torchkem.hpke.schedule import AEAD_IDS, KDFS, KEM_IDS
+from torchkem.hpke.replies import ClientContexts, ServerContexts
+from torchkem.hpke.schedule import AEAD_IDS, KDFS, KEM_IDS, reply_nonce_bytes
 from torchkem.kem import KEM, Decapsulator, Encapsulator, get
 from torchkem.kem.registry import fold
 from torchkem.ops.ciphers import TAG_BYTES
@@ -28,6 +29,20 @@ class Opened(NamedTuple):
 
     def __repr__(self) -> str:
         return f"Opened(records={describe(self.records)}, ok={describe(self.ok)})"
+
+
+class Requested(NamedTuple):
+    sealed: Tensor
+    contexts: ClientContexts
+
+
+class Accepted(NamedTuple):
+    records: Tensor
+    ok: Tensor
+    contexts: ServerContexts
+
+    def __repr__(self) -> str:
+        return f"Accepted(records={describe(self.records)}, ok={describe(self.ok)}, contexts={self.contexts})"
 
 
 class Suite:
@@ -44,6 +59,10 @@ class Suite:
         self.aead = _choose("AEAD", aead, AEAD_IDS)
         self.overhead = self.kem.ciphertext_bytes + TAG_BYTES
 
+    @property
+    def reply_nonce_bytes(self) -> int:
+        return reply_nonce_bytes(self._names())
+
     def seal(
         self,
         public_key: Tensor | Encapsulator,
@@ -58,7 +77,7 @@ class Suite:
 
         A bad length is a ValueError, and a bad key an InvalidKeyError. Either check waits for the GPU.
         """
-        call = partial(self._seal, public_key, records, info, aad, lengths, check_keys)
+        call = partial(self._seal, public_key, records, info, aad, lengths, check_keys, False)
         return self._replayed(("seal", bool(check_keys)), call, public_key, records, info, aad, lengths)[0]
 
     def open(
@@ -73,8 +92,39 @@ class Suite:
 
         This never waits for the GPU, so it does not check a key that comes as a tensor: a damaged one opens nothing.
         """
-        call = partial(self._open, secret_key, sealed, info, aad, lengths)
+        call = partial(self._open, secret_key, sealed, info, aad, lengths, False)
         return Opened(*self._replayed("open", call, secret_key, sealed, info, aad, lengths))
+
+    def request(
+        self,
+        public_key: Tensor | Encapsulator,
+        records: Tensor,
+        info: bytes = b"",
+        aad: Tensor | None = None,
+        lengths: Tensor | None = None,
+        *,
+        check_keys: bool = True,
+    ) -> Requested:
+        """`seal`, and each row's context, to export secrets from and to open its reply with."""
+        call = partial(self._seal, public_key, records, info, aad, lengths, check_keys, True)
+        sealed, secret, enc = self._replayed(
+            ("request", bool(check_keys)), call, public_key, records, info, aad, lengths
+        )
+        ok = sealed.new_ones(sealed.shape[:-1], dtype=torch.bool)
+        return Requested(sealed, ClientContexts(self._names(), secret, enc, ok))
+
+    def accept(
+        self,
+        secret_key: Tensor | Decapsulator,
+        sealed: Tensor,
+        info: bytes = b"",
+        aad: Tensor | None = None,
+        lengths: Tensor | None = None,
+    ) -> Accepted:
+        """`open`, and each row's context, to export secrets from and to reply with. A row that fails can do neither."""
+        call = partial(self._open, secret_key, sealed, info, aad, lengths, True)
+        records, ok, secret, enc = self._replayed("accept", call, secret_key, sealed, info, aad, lengths)
+        return Accepted(records, ok, ServerContexts(self._names(), secret, enc, ok.clone()))
 
     def _replayed(
         self, verb: Hashable, call: replay.Call, key: Any, data: Any, info: Any, aad: Any, lengths: Any
@@ -102,8 +152,9 @@ class Suite:
         aad: Tensor | None,
         lengths: Tensor | None,
         check_keys: bool,
+        keep: bool,
     ) -> list[Tensor]:
-        checks = SuiteChecks(self.kem, self.kdf, "seal")
+        checks = SuiteChecks(self.kem, self.kdf, "request" if keep else "seal")
         key = checks.key(public_key, "public_key", Encapsulator)
         records, aad, lengths = checks.rows(key, records, "records", aad, lengths, self.overhead)
         context, batch = checks.info(info), records.shape[:-1]
@@ -113,27 +164,35 @@ class Suite:
         else:
             enc, secret = public_key(batch)
         sealed = calls.hpke_seal(records, enc, secret, aad, lengths, context, self._names())
+        kept = [calls.hpke_exporter_secret(secret, context, self._names()), enc] if keep else []
         ops.discard(secret, sealed)
-        return [sealed]
+        return [sealed, *kept]
 
     def _open(
-        self, secret_key: Tensor | Decapsulator, sealed: Tensor, info: bytes, aad: Tensor | None, lengths: Tensor | None
+        self,
+        secret_key: Tensor | Decapsulator,
+        sealed: Tensor,
+        info: bytes,
+        aad: Tensor | None,
+        lengths: Tensor | None,
+        keep: bool,
     ) -> list[Tensor]:
-        checks = SuiteChecks(self.kem, self.kdf, "open")
+        checks = SuiteChecks(self.kem, self.kdf, "accept" if keep else "open")
         key = checks.key(secret_key, "secret_key", Decapsulator)
         sealed, aad, lengths = checks.rows(key, sealed, "sealed", aad, lengths, 0)
         context, size = checks.info(info), self.kem.ciphertext_bytes
 
         # A batch whose every request is too short is the clients' fault, and must not stop a server.
         enc = sealed[..., :size] if sealed.shape[-1] >= size else nn.functional.pad(sealed, (0, size))[..., :size]
-        if enc.is_cuda:  # decaps makes no copy there. A compiler would drop `clone`
+        if enc.is_cuda or keep:  # decaps makes no copy on a GPU. A compiler would drop `clone`
             enc = ops.concat([as_rows(enc)]).view(enc.shape)
         secret = (
             self.kem.decaps(secret_key, enc, check_keys=False) if isinstance(secret_key, Tensor) else secret_key(enc)
         )
         records, ok = calls.hpke_open(sealed, size, secret, aad, lengths, context, self._names())
+        kept = [calls.hpke_exporter_secret(secret, context, self._names()), enc] if keep else []
         ops.discard(secret, records)
-        return [records, ok]
+        return [records, ok, *kept]
 
     def _names(self) -> str:
         return f"{self.kem.name} {self.kdf} {self.aead}"

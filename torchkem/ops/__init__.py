@@ -10,7 +10,7 @@ from torchkem.ops.bytes import (
     concat,
     constant,
     discard,
-    hmac_sha256,
+    hash_sha2,
     rows_equal,
     select_if_equal,
     sha3_256,
@@ -80,6 +80,7 @@ from torchkem.ops.ntt import (
     sample_uniform,
 )
 from torchkem.ops.randomness import coins_from_seed, entropy, expand_seed
+from torchkem.ops.replies import open_replies, seal_replies, start_replies
 from torchkem.ops.secrecy import declassify
 from torchkem.ops.wiping import Wiping
 
@@ -107,7 +108,7 @@ __all__ = [
     "expand_matrix",
     "expand_seed",
     "fields_below",
-    "hmac_sha256",
+    "hash_sha2",
     "invert",
     "invert_prime",
     "join_limbs",
@@ -124,6 +125,7 @@ __all__ = [
     "ntt_key_product",
     "open_chunks",
     "open_records",
+    "open_replies",
     "pack_bits",
     "pack_matrix",
     "pack_mixed_radix",
@@ -145,6 +147,7 @@ __all__ = [
     "sample_uniform",
     "seal_chunks",
     "seal_records",
+    "seal_replies",
     "select_if_equal",
     "select_if_well_formed",
     "sha3_256",
@@ -153,6 +156,7 @@ __all__ = [
     "shake128",
     "shake256",
     "sponge",
+    "start_replies",
     "unpack_bits",
     "unpack_matrix",
     "unpack_mixed_radix",

@@ -49,17 +49,13 @@ def shake256(*message: Tensor, size: int) -> Tensor:
 
 
 @native
-def hash_sha256(key: Tensor | None, message: Sequence[Tensor]) -> Tensor:
-    """SHA-256 of the joined segments or, with a key of up to 64 bytes, their HMAC."""
-    return result(message if key is None else [key, *message], 32)
+def hash_sha2(key: Tensor | None, message: Sequence[Tensor], size: int) -> Tensor:
+    """The SHA-2 digest of 32, 48 or 64 bytes of the joined segments or, with a key of up to a block, their HMAC."""
+    return result(message if key is None else [key, *message], size)
 
 
 def sha256(*message: Tensor) -> Tensor:
-    return hash_sha256(None, message)
-
-
-def hmac_sha256(key: Tensor, *message: Tensor) -> Tensor:
-    return hash_sha256(key, message)
+    return hash_sha2(None, message, 32)
 
 
 @native

@@ -1,4 +1,4 @@
-"""X25519, AES, and ChaCha20-Poly1305 over the chunks of an age payload or over records."""
+"""X25519, AES, ChaCha20-Poly1305 over the chunks of an age payload, and that or AES-GCM over records."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from torchkem.ops.library import native, native_writing, result
 PREPARED_POINT_BYTES = 3136
 CHUNK_BYTES = 65536
 TAG_BYTES = 16
+KEY_BYTES = {"chacha20-poly1305": 32, "aes-128-gcm": 16, "aes-256-gcm": 32}  # by cipher
 SEALED_CHUNK_BYTES = CHUNK_BYTES + TAG_BYTES
 
 
@@ -57,7 +58,7 @@ def open_chunks(
 
 @native
 def seal_records(
-    key: Tensor, nonce: Tensor, aad: Tensor, header: Tensor, plain: Tensor, lengths: Tensor | None
+    cipher: str, key: Tensor, nonce: Tensor, aad: Tensor, header: Tensor, plain: Tensor, lengths: Tensor | None
 ) -> Tensor:
     """header || ciphertext || tag || zeros, for the first `lengths` (int64 [rows, 1]) bytes of each row."""
     operands = [key, nonce, aad, header, plain, plain if lengths is None else lengths]
@@ -66,7 +67,7 @@ def seal_records(
 
 @native
 def open_records(
-    key: Tensor, nonce: Tensor, aad: Tensor, header_bytes: int, sealed: Tensor, lengths: Tensor | None
+    cipher: str, key: Tensor, nonce: Tensor, aad: Tensor, header_bytes: int, sealed: Tensor, lengths: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The reverse, and whether each row opened. One that did not is zeros. `lengths` counts sealed bytes."""
     operands = [key, nonce, aad, sealed, sealed if lengths is None else lengths]

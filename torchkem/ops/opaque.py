@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, get_args
 import torch
 from torch import Tensor
 
+from torchkem import torch_internals
 from torchkem.eager import outside_graphs
 from torchkem.ops.library import LIBRARY, define
 
@@ -30,7 +31,7 @@ class Plan(NamedTuple, Generic[Result]):
     compute: Callable[[], Sequence[Tensor]]
 
 
-def opaque(planner: Callable[Parameters, Plan[Result]]) -> Callable[Parameters, Result]:
+def opaque(planner: Callable[Parameters, Plan[Result]], **options: Any) -> Callable[Parameters, Result]:
     """Makes an op of a function that plans it from shapes alone, and so serves both the real kernel and the fake."""
 
     def kernel(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
@@ -45,10 +46,17 @@ def opaque(planner: Callable[Parameters, Plan[Result]]) -> Callable[Parameters, 
     # The schema has the planner's arguments, and the T of its Plan[T].
     signature = inspect.signature(planner)
     fake.__dict__["__signature__"] = signature.replace(return_annotation=get_args(signature.return_annotation)[0])
-    op = define(planner.__name__, torch.library.infer_schema(fake, mutates_args=()), fake)
+    op = define(planner.__name__, torch.library.infer_schema(fake, mutates_args=()), fake, **options)
     # If torch.compile has fallen back to eager code around the op, it must not start tracing the body.
     LIBRARY.impl(planner.__name__, outside_graphs(kernel), "CompositeExplicitAutograd")
     BODIES[op] = kernel
+    return op
+
+
+def with_effects(planner: Callable[Parameters, Plan[Result]]) -> Callable[Parameters, Result]:
+    """`opaque`, for a body that changes something besides its results. No compiler drops, merges or reorders it."""
+    op = opaque(planner, tags=(torch.Tag.nondeterministic_seeded,), alias_analysis="CONSERVATIVE")
+    torch_internals.register_effect(f"torchkem::{planner.__name__}", torch_internals.ORDERED_EFFECT, lib=LIBRARY)
     return op
 
 

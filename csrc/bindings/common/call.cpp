@@ -42,6 +42,16 @@ int width_of(const Tensor& tensor) {
   return within(tensor.size(1), 0, kMaxWidth, "a row's length");
 }
 
+std::string take(StringHandle handle) {
+  const char* data;
+  size_t length;
+  TORCH_ERROR_CODE_CHECK(torch_string_c_str(handle, &data));
+  TORCH_ERROR_CODE_CHECK(torch_string_length(handle, &length));
+  std::string text(data, length);
+  TORCH_ERROR_CODE_CHECK(torch_delete_string(handle));
+  return text;
+}
+
 Call::Call(const std::vector<Tensor>& operands) : Call(first_of(operands), batch_of(operands)) {}
 
 Call::Call(const Tensor& on_device_of, int64_t rows) : first_(on_device_of), rows_(within(rows, 0, kMaxRows, "rows")) {}

@@ -10,6 +10,7 @@
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -42,6 +43,10 @@ int multiple_of(int unit, int64_t value, int64_t most, const char* name);
 
 // The length of a [rows, width] tensor's rows.
 int width_of(const Tensor& tensor);
+
+// A str argument, which the op owns. Torch's own conversion to std::string leaks a copy in each call, and those small
+// blocks keep the allocator from reusing the large ones between them.
+std::string take(StringHandle handle);
 
 inline void cannot_replay() {
   if (replay::Recorder::active) replay::Recorder::active->spoil();

@@ -13,8 +13,9 @@ struct Sponge {
   int suffix;
 };
 
-// out = SHA-256(message) or, if `key` has any segments, HMAC-SHA-256(key, message). A key is at most one block.
-struct Sha256 {
+// out = the SHA-2 digest of `message` that has out's width (32, 48 or 64) or, if `key` has any segments, its HMAC.
+// A key is at most one block.
+struct Sha2 {
   Segments key, message;
   Rows<uint8_t> out;  // aligned
 };

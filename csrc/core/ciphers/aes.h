@@ -1,4 +1,5 @@
-// AES-256 (FIPS 197) in counter mode, bitsliced, for secret keys. A Word is a uint32_t or a SIMD vector of them.
+// AES-128 and AES-256 (FIPS 197) in counter mode, bitsliced, for secret keys. A Word is a uint32_t or a SIMD vector of
+// them.
 //
 // Layout   Eight blocks under one key. Byte c of a word belongs to column c, and bit i of that byte to block i. So
 //          ShiftRows rotates whole words, and MixColumns only adds them. A round key is a word for each row.
@@ -9,9 +10,13 @@
 
 namespace torchkem::aes {
 
-constexpr int kRounds = 14;
 constexpr int kBatch = 8;  // blocks
 constexpr uint32_t kEveryByte = 0x01010101;
+
+TORCHKEM_INLINE constexpr int rounds_for(int key_bytes) { return key_bytes == 16 ? 10 : 14; }
+
+// Of the key schedule.
+TORCHKEM_INLINE constexpr uint32_t next_constant(uint32_t constant) { return constant == 0x80 ? 0x1b : 2 * constant; }
 
 template <class Word>
 using State = Sliced<Word, 8>[4];  // by row
@@ -39,27 +44,31 @@ TORCHKEM_INLINE void transpose(Word (&words)[Count]) {
   }
 }
 
+// Adds the same 16 bytes, a word for each row, to every block.
+template <class Word>
+TORCHKEM_INLINE void add_to_all(State<Word>& state, const Word (&rows)[4]) {
+  TORCHKEM_UNROLL
+  for (int r = 0; r < 4; ++r) {
+    TORCHKEM_UNROLL
+    for (int b = 0; b < 8; ++b) {
+      Word bits = rows[r] >> b & kEveryByte;
+      state[r].bit[b] ^= (bits << 8) - bits;
+    }
+  }
+}
+
 // The key schedule, a round key at a time.
 template <class Word>
 class Schedule {
  public:
-  TORCHKEM_INLINE explicit Schedule(const Word (&key)[8]) {
+  TORCHKEM_INLINE Schedule(const Word (&key)[8], int rounds) : is_long_(rounds == rounds_for(32)) {
     TORCHKEM_UNROLL
-    for (int i = 0; i < 4; ++i) current_[i] = key[i], next_[i] = key[4 + i];
+    for (int i = 0; i < 4; ++i) current_[i] = key[i], next_[i] = is_long_ ? key[4 + i] : key[i];
     transpose(current_);
     transpose(next_);
   }
 
-  TORCHKEM_INLINE void add_to(State<Word>& state) const {
-    TORCHKEM_UNROLL
-    for (int r = 0; r < 4; ++r) {
-      TORCHKEM_UNROLL
-      for (int b = 0; b < 8; ++b) {
-        Word bits = current_[r] >> b & kEveryByte;
-        state[r].bit[b] ^= (bits << 8) - bits;
-      }
-    }
-  }
+  TORCHKEM_INLINE void add_to(State<Word>& state) const { add_to_all(state, current_); }
 
   // Moves on to the key of `round`.
   TORCHKEM_INLINE void advance(int round) {
@@ -67,13 +76,17 @@ class Schedule {
     TORCHKEM_UNROLL
     for (int r = 0; r < 4; ++r) column |= next_[r] >> 24 << 8 * r;
     column = substitute_word(column);
-    if (round & 1) column = rotate_right(column, 1) ^ 1u << (round >> 1);
+    if (!is_long_ || (round & 1)) {
+      column = rotate_right(column, 1) ^ constant_;
+      constant_ = next_constant(constant_);
+    }
     TORCHKEM_UNROLL
     for (int r = 0; r < 4; ++r) {
       Word row = current_[r] ^ (column >> 8 * r & 0xff);
       row ^= row << 8;  // each column gains all those before it
-      current_[r] = next_[r];
-      next_[r] = row ^ row << 16;
+      row ^= row << 16;
+      current_[r] = is_long_ ? next_[r] : row;
+      next_[r] = row;
     }
   }
 
@@ -89,7 +102,9 @@ class Schedule {
     return result;
   }
 
-  Word current_[4], next_[4];
+  bool is_long_;
+  uint32_t constant_ = 1;
+  Word current_[4], next_[4];  // the same, with a short key
 };
 
 template <class Word>
@@ -118,22 +133,27 @@ TORCHKEM_INLINE void mix_columns(State<Word>& state) {
   }
 }
 
-// Keystream blocks first ... first + 7, for a multiple of 8 below 256. The key and the result are little-endian words,
-// and column c of block first + i is columns[8c + i].
+// The encryptions of `start`, whose last byte is a multiple of 8, and of the seven blocks that count on from it. Where
+// `zeros_first` is 1, the first block is zeros instead. All are little-endian words, and column c of block i is
+// columns[8c + i].
 template <class Word>
-TORCHKEM_INLINE void keystream(const Word (&key)[8], uint32_t first, Word (&columns)[4 * kBatch]) {
+TORCHKEM_INLINE void keystream(const Word (&key)[8], int rounds, const Word (&start)[4], Word zeros_first,
+                               Word (&columns)[4 * kBatch]) {
   State<Word> state = {};
+  Word rows[4] = {start[0], start[1], start[2], start[3]};
+  transpose(rows);
+  add_to_all(state, rows);
   TORCHKEM_UNROLL
-  for (int b = 0; b < 8; ++b) {
-    uint32_t blocks = b == 0 ? 0xaa : b == 1 ? 0xcc : b == 2 ? 0xf0 : -(first >> b & 1);  // whose counters have bit b
-    state[3].bit[b] |= blocks << 24;
-  }
+  for (int i = 0; i < 4 * 8; ++i) state[i / 8].bit[i % 8] &= ~(zeros_first * kEveryByte);
+  TORCHKEM_UNROLL
+  for (int b = 0; b < 3; ++b) state[3].bit[b] |= (b == 0 ? 0xaau : b == 1 ? 0xccu : 0xf0u) << 24;  // the i with bit b
 
-  Schedule<Word> schedule(key);
+  Schedule<Word> schedule(key, rounds);
   schedule.add_to(state);
-  for (int round = 1; round <= kRounds; ++round) {
+  TORCHKEM_KEEP_LOOP
+  for (int round = 1; round <= rounds; ++round) {
     substitute_and_shift_rows(state);
-    if (round < kRounds) mix_columns(state);
+    if (round < rounds) mix_columns(state);
     schedule.advance(round);
     schedule.add_to(state);
   }

@@ -1,9 +1,10 @@
-// The jobs of classical cryptography: X25519, AES, and ChaCha20-Poly1305. See core/common/jobs.h.
+// The jobs of classical cryptography: X25519, AES, and authenticated ciphers. See core/common/jobs.h.
 #pragma once
 
 #include <cstdint>
 
 #include "core/ciphers/x25519_comb.h"
+#include "core/common/bytes.h"
 #include "core/common/rows.h"
 
 namespace torchkem {
@@ -98,8 +99,7 @@ struct Chunks {
   TORCHKEM_INLINE uint32_t nonce(int64_t chunk, int i) const {
     uint64_t number = first_chunk + chunk;
     bool last = ends_stream && (chunk + 1) * kChunkBytes >= plain_bytes;
-    uint32_t big = i == 0 ? number >> 56 : i == 1 ? number >> 24 : number << 8 | last;
-    return big << 24 | (big & 0xff00) << 8 | (big >> 8 & 0xff00) | big >> 24;
+    return swap_bytes(static_cast<uint32_t>(i == 0 ? number >> 56 : i == 1 ? number >> 24 : number << 8 | last));
   }
 
   // The first of `table` that ends after `position`, or piece_count.
@@ -117,7 +117,11 @@ struct Chunks {
   }
 };
 
-// A ChaCha20-Poly1305 message to a row, each with its own key, nonce, associated data and length.
+enum class Cipher { chacha20_poly1305, aes_128_gcm, aes_256_gcm };
+
+constexpr int key_bytes(Cipher cipher) { return cipher == Cipher::aes_128_gcm ? 16 : 32; }
+
+// A message to a row, each with its own key, nonce, associated data and length.
 //
 // A plain row is the plaintext, then padding. A sealed row is a header, the ciphertext and the tag, then padding.
 // Padding is never read, and is written as zeros. `out` is all zeros if the length does not fit the row or the tag
@@ -125,9 +129,11 @@ struct Chunks {
 struct Records {
   static constexpr int kRowsPerTask = 1;
 
+  Cipher cipher;
   Bytes key, nonce, aad, in;
-  Bytes header;                 // when sealing
-  Rows<const int64_t> lengths;  // public: how much of `in` is not padding. Without them, all of it
+  Bytes header;                   // when sealing
+  Rows<const int64_t> lengths;    // public: how much of `in` is not padding. Without them, all of it
+  Rows<const int64_t> aad_sizes;  // the same of `aad`, which they must fit
   Rows<uint8_t> out;
   Rows<bool> valid;  // when opening
   int header_bytes;
@@ -140,13 +146,14 @@ struct Records {
     return static_cast<int>(length) - (opening ? header_bytes + kTagBytes : 0);
   }
 
-  // ChaCha20's key, and its position at block 0.
+  TORCHKEM_INLINE int aad_size_of(int64_t row) const { return aad_sizes.data ? *aad_sizes[row] : aad.width; }
+
+  // The key, filled with zeros, and a zero word before the nonce.
   TORCHKEM_INLINE void start_of(int64_t row, uint32_t (&key_words)[8], uint32_t (&position)[4]) const {
-    auto word = [](const uint8_t* at) { return at[0] | at[1] << 8 | at[2] << 16 | uint32_t{at[3]} << 24; };
     TORCHKEM_UNROLL
-    for (int i = 0; i < 8; ++i) key_words[i] = word(key[row] + 4 * i);
+    for (int i = 0; i < 8; ++i) key_words[i] = 4 * i < key.width ? word_at(key[row] + 4 * i) : 0;
     TORCHKEM_UNROLL
-    for (int i = 0; i < 4; ++i) position[i] = i == 0 ? 0 : word(nonce[row] + 4 * (i - 1));
+    for (int i = 0; i < 4; ++i) position[i] = i == 0 ? 0 : word_at(nonce[row] + 4 * (i - 1));
   }
 };
 

@@ -1,7 +1,7 @@
 // Rejection sampling of bytes, from a chain of SHA-256 digests. Its time shows its inputs, so they must be public.
 #pragma once
 
-#include "core/bytes/sha256.h"
+#include "core/bytes/sha2.h"
 #include "core/lac/jobs.h"
 
 namespace torchkem {
@@ -10,7 +10,7 @@ class Reserve {
  public:
   TORCHKEM_INLINE Reserve(const uint8_t* first_link, int size) : size_(size) {
     TORCHKEM_UNROLL
-    for (int i = 0; i < sha256::kDigestBytes; ++i) link_[i / 4] = link_[i / 4] << 8 | (i < size ? first_link[i] : 0);
+    for (int i = 0; i < kDigestBytes; ++i) link_[i / 4] = link_[i / 4] << 8 | (i < size ? first_link[i] : 0);
   }
 
   TORCHKEM_INLINE uint32_t next_below(uint32_t bound) {
@@ -24,14 +24,14 @@ class Reserve {
   }
 
  private:
-  static constexpr int kWords = sha256::kDigestBytes / 4;
+  static constexpr int kDigestBytes = 32, kWords = kDigestBytes / 4;
 
   TORCHKEM_INLINE void rehash() {
     uint32_t block[16] = {};
     TORCHKEM_UNROLL
     for (int i = 0; i < kWords; ++i) block[i] = 4 * i < size_ ? link_[i] : 0;
-    sha256::pad(block, size_, size_);
-    sha256::State<uint32_t> state;
+    sha2::pad<uint32_t>(block, size_, size_);
+    sha2::State<uint32_t> state(kDigestBytes);
     state.compress(block);
     TORCHKEM_UNROLL
     for (int i = 0; i < kWords; ++i) link_[i] = state.h[i];

@@ -3,12 +3,10 @@
 // Layout   A message at a time. SIMD lanes take consecutive ChaCha20 blocks, and consecutive 16-byte units of the hash.
 // Opening  Another process may change the ciphertext. So the hash copies it as it goes, and the copy is decrypted.
 // Secrets  The key and the plaintext. Branches and addresses depend only on lengths.
-#include <algorithm>
-
 #include "core/ciphers/jobs.h"
 #include "core/ciphers/poly1305.h"
-#include "core/common/select.h"
 #include "cpu/ciphers/chacha.h"
+#include "cpu/ciphers/records.h"
 #include "cpu/common/limbs.h"
 
 namespace torchkem::cpu::TORCHKEM_LEVEL {
@@ -18,9 +16,9 @@ using poly1305::Scalar;
 
 constexpr int kStreamBytes = kLanes<U32> * chacha::kBlockBytes;
 
-class Cipher {
+class Keystream {
  public:
-  Cipher(const uint32_t (&key)[8], const uint32_t (&position)[4]) {
+  Keystream(const uint32_t (&key)[8], const uint32_t (&position)[4]) {
     uint32_t block[16];
     chacha::block(key, position, block);
     hash_key = poly1305::Key::from(block);
@@ -101,17 +99,26 @@ Scalar absorb(const poly1305::Key& key, Scalar total, const uint8_t* data, int s
 }
 
 // The tag of a ciphertext that is being opened, which goes to `copy` too, or of one that was just made.
-poly1305::Tag authenticate(const poly1305::Key& key, const uint8_t* data, int size, uint8_t* copy = nullptr,
-                           const uint8_t* aad = nullptr, int aad_size = 0) {
+Pair authenticate(const poly1305::Key& key, const uint8_t* data, int size, uint8_t* copy = nullptr,
+                  const uint8_t* aad = nullptr, int aad_size = 0) {
   Scalar total = absorb<false>(key, {}, aad, aad_size);
-  return key.tag((copy ? absorb<true> : absorb<false>)(key, total, data, size, copy), size, aad_size);
+  poly1305::Tag tag = key.tag((copy ? absorb<true> : absorb<false>)(key, total, data, size, copy), size, aad_size);
+  return Pair{tag.low, tag.high};
 }
 
-// All ones if the tag at `given` is right.
-uint32_t verify(poly1305::Tag tag, const uint8_t* given) {
-  uint64_t defects = (tag.low ^ load<uint64_t>(given)) | (tag.high ^ load<uint64_t>(given + 8));
-  return zero_mask(defects | defects >> 32);
-}
+struct RecordAead : Keystream {
+  RecordAead(const Records& job, int64_t row) : Keystream(of_row(job, row)) {}
+
+  static Keystream of_row(const Records& job, int64_t row) {
+    uint32_t key[8], position[4];
+    job.start_of(row, key, position);
+    return {key, position};
+  }
+
+  Pair tag(const uint8_t* aad, int aad_size, const uint8_t* body, int size, uint8_t* copy) const {
+    return authenticate(hash_key, body, size, copy, aad, aad_size);
+  }
+};
 
 }  // namespace
 
@@ -135,7 +142,7 @@ void run(const Chunks& job, Range rows) {
       }
     };
 
-    Cipher cipher(job.key, {0, job.nonce(chunk, 0), job.nonce(chunk, 1), job.nonce(chunk, 2)});
+    Keystream cipher(job.key, {0, job.nonce(chunk, 0), job.nonce(chunk, 1), job.nonce(chunk, 2)});
     if (job.opening()) {
       uint32_t valid = verify(authenticate(cipher.hash_key, sealed, size, staging), sealed + size);
       job.valid[chunk] = valid & 1;
@@ -151,30 +158,7 @@ void run(const Chunks& job, Range rows) {
 
 template <>
 void run(const Records& job, Range rows) {
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    int size = job.size_of(row), written = 0;
-    uint32_t key[8], position[4], valid = 0;
-    job.start_of(row, key, position);
-    Cipher cipher(key, position);
-    auto tag_of = [&](const uint8_t* body, uint8_t* copy) {
-      return authenticate(cipher.hash_key, body, size, copy, job.aad[row], job.aad.width);
-    };
-
-    uint8_t* out = job.out[row];
-    if (size >= 0 && job.opening) {
-      const uint8_t* body = job.in[row] + job.header_bytes;
-      valid = verify(tag_of(body, out), body + size);
-      cipher.apply(out, out, size, valid);
-      written = size;
-    } else if (size >= 0) {
-      uint8_t* body = std::copy_n(job.header[row], job.header_bytes, out);
-      cipher.apply(job.in[row], body, size);
-      store(body + size, tag_of(body, nullptr));
-      written = job.header_bytes + size + kTagBytes;
-    }
-    std::fill(out + written, out + job.out.width, 0);
-    if (job.opening) *job.valid[row] = valid & 1;
-  }
+  (job.cipher == Cipher::chacha20_poly1305 ? crypt_records<RecordAead> : run_aes_gcm)(job, rows);
 }
 
 }  // namespace torchkem::cpu::TORCHKEM_LEVEL

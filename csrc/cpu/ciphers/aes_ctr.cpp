@@ -39,7 +39,8 @@ void run_bitsliced(const AesCtr& job, Range rows) {
       for (int i = 0; i < 8; ++i) key[i][lane] = load<uint32_t>(job.key[first_row + lane] + 4 * i);
     }
     for (int first = 0; first < blocks; first += aes::kBatch) {
-      aes::keystream(key, first, columns);
+      U32 start[4] = {{}, {}, {}, U32{} + (static_cast<uint32_t>(first) << 24)};
+      aes::keystream(key, aes::rounds_for(AesCtr::kKeyBytes), start, U32{}, columns);
       for (int lane = 0; lane < lanes; ++lane) {
         uint8_t* out = job.out[first_row + lane] + first * kBlockBytes;
         for (int i = 0; i < least(aes::kBatch, blocks - first); ++i) {
@@ -52,22 +53,12 @@ void run_bitsliced(const AesCtr& job, Range rows) {
 
 #ifdef __AVX2__
 void row_by_aes_ni(const uint8_t* key, uint8_t* out, uint32_t count) {
-  __m128i round_keys[aes::kRounds + 1] = {load<__m128i>(key), load<__m128i>(key + kBlockBytes)};
-  TORCHKEM_UNROLL
-  for (int round = 2; round <= aes::kRounds; ++round) {
-    // With one word in every column ShiftRows does nothing, so the last round is SubWord and an addition.
-    bool rotates = round % 2 == 0;
-    __m128i last = _mm_shuffle_epi8(round_keys[round - 1], _mm_set1_epi32(rotates ? 0x0c0f0e0d : 0x0f0e0d0c));
-    __m128i sums = round_keys[round - 2] ^ _mm_slli_si128(round_keys[round - 2], 4);
-    sums ^= _mm_slli_si128(sums, 8);
-    round_keys[round] = sums ^ aes_ni::last_round(last, _mm_set1_epi32(rotates ? 1 << (round / 2 - 1) : 0));
-  }
-
+  aes_ni::RoundKeys<AesCtr::kKeyBytes> keys(key);
   for (uint32_t first = 0; first < count; first += aes_ni::kBatch) {
-    __m128i blocks[aes_ni::kBatch];
+    Quad blocks[aes_ni::kBatch];
     TORCHKEM_UNROLL
-    for (int i = 0; i < aes_ni::kBatch; ++i) blocks[i] = _mm_set_epi32((first + i) << 24, 0, 0, 0);
-    aes_ni::encrypt(round_keys, blocks);
+    for (int i = 0; i < aes_ni::kBatch; ++i) blocks[i] = Quad{0, 0, 0, (first + i) << 24};
+    aes_ni::encrypt(keys.of, blocks);
     TORCHKEM_UNROLL
     for (int i = 0; i < aes_ni::kBatch; ++i) {
       if (first + i < count) store(out + (first + i) * kBlockBytes, blocks[i]);

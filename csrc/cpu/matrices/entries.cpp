@@ -24,7 +24,7 @@ void list(const int16_t* __restrict in, const Layout layout, int16_t* __restrict
 }
 
 // Fields of 16 bits are the entries with their bytes swapped.
-void swap_bytes(const void* __restrict in, int count, void* __restrict out) {
+void swap_pairs(const void* __restrict in, int count, void* __restrict out) {
   for (int at = 0; at < 2 * count; at += 2) {
     uint16_t word = load<uint16_t>(static_cast<const uint8_t*>(in) + at);
     store<uint16_t>(static_cast<uint8_t*>(out) + at, word << 8 | word >> 8);
@@ -75,7 +75,7 @@ void run(const matrix::Pack& job, Range rows) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     list(job.in[row], job.layout, sequence);
     if (bits == 16) {
-      swap_bytes(sequence, entries, job.out[row]);
+      swap_pairs(sequence, entries, job.out[row]);
       continue;
     }
     uint32_t recent = 0;  // the last 32 bits of the string
@@ -94,7 +94,7 @@ void run(const matrix::Unpack& job, Range rows) {
   Scratch<uint8_t> bytes(job.in.width + 4);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     if (bits == 16) {
-      swap_bytes(job.in[row], entries, sequence);
+      swap_pairs(job.in[row], entries, sequence);
     } else {
       std::memcpy(bytes, job.in[row], job.in.width);
       for (int i = 0, bit = 0; i < entries; ++i, bit += bits) {

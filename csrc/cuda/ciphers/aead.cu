@@ -14,6 +14,7 @@
 #include "core/ciphers/jobs.h"
 #include "core/ciphers/poly1305.h"
 #include "core/common/select.h"
+#include "cuda/ciphers/aes_gcm.cuh"
 #include "cuda/common/move.cuh"
 
 namespace torchkem::cuda {
@@ -324,14 +325,14 @@ __global__ void __launch_bounds__(kBlock) chacha20_poly1305_records(const __grid
   chacha::block(cipher_key, position, block);
   poly1305::Key key = poly1305::Key::from(block);
   WarpHash hash(key);
-  int aad_units = ceil_div(job.aad.width, 16);
-  for_each_tile(job.aad[row], job.aad.width, [&](int, int count) { hash.absorb(tile, count); });
+  int aad_size = job.aad_size_of(row), aad_units = ceil_div(aad_size, 16);
+  for_each_tile(job.aad[row], aad_size, [&](int, int count) { hash.absorb(tile, count); });
   auto crypt = [&](int done, uint32_t keep) {
     position[0] = block_number(done);
     chacha::block(cipher_key, position, block);
     apply(tile, block, keep);
   };
-  auto tag = [&] { return key.tag(hash.total(16 * aad_units + size), size, job.aad.width); };
+  auto tag = [&] { return key.tag(hash.total(16 * aad_units + size), size, aad_size); };
 
   if constexpr (Opening) {
     const uint8_t* body = job.in[row] + job.header_bytes;
@@ -377,6 +378,7 @@ void run(const Chunks& job, int64_t rows, Stream stream) {
 
 template <>
 void run(const Records& job, int64_t rows, Stream stream) {
+  if (job.cipher != Cipher::chacha20_poly1305) return run_aes_gcm(job, rows, stream);
   launch_warp_per_row(job.opening ? chacha20_poly1305_records<true> : chacha20_poly1305_records<false>, job, rows,
                       stream);
 }

@@ -14,7 +14,8 @@ __global__ void __launch_bounds__(kBlock, 4) aes_ctr(AesCtr job, int64_t threads
   int index = thread_index(), row = by_row(index), first = aes::kBatch * (index - row * per_row);
   uint4 low = load<uint4>(job.key[row], 0), high = load<uint4>(job.key[row], 1);
   uint32_t key[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}, columns[4 * aes::kBatch];
-  aes::keystream(key, first, columns);
+  uint32_t start[4] = {0, 0, 0, static_cast<uint32_t>(first) << 24};
+  aes::keystream(key, aes::rounds_for(AesCtr::kKeyBytes), start, 0u, columns);
 
   TORCHKEM_UNROLL
   for (int i = 0; i < aes::kBatch; ++i) {

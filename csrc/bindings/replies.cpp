@@ -1,0 +1,97 @@
+// Streams of numbered chunks, whose keys and counters stay in a table on the device.
+#include <cstddef>
+
+#include "bindings/ciphers.h"
+#include "core/bytes/jobs.h"
+#include "core/replies/jobs.h"
+
+namespace torchkem::bindings {
+namespace {
+
+using Turn = TakeTurns::Turn;
+using Column = std::optional<Tensor>;
+
+template <class T>
+Rows<const T> column(Call& call, const Column& values) {
+  return values ? call.input<T>(*values, 1) : Rows<const T>{};
+}
+
+// It is changed where it lies, since a copy would number its chunks again.
+ReplyTable table_of(Call& call, const Tensor& table, const Column& names) {
+  cannot_replay();
+  call.expect_device(table);
+  STD_TORCH_CHECK(table.scalar_type() == ScalarType::Byte && width_of(table) == sizeof(Reply) &&
+                      table.is_contiguous() && reinterpret_cast<uintptr_t>(table.const_data_ptr()) % 16 == 0,
+                  "torchkem: expected an aligned table of replies");
+  return {static_cast<Reply*>(table.mutable_data_ptr()), within(table.size(0), 0, kMaxRows, "a table's rows"),
+          column<int64_t>(call, names)};
+}
+
+void start_replies(const Tensor& table, const Column& names, StringHandle cipher, const Tensor& key,
+                   const Tensor& nonce, const Tensor& wanted) {
+  Call call({key, nonce, wanted, names.value_or(key)});
+  STD_TORCH_CHECK(call.rows() == 0 || key.size(0) == call.rows(), "torchkem: each reply needs a key of its own");
+  call.launch(StartReplies{table_of(call, table, names), call.input(key, key_bytes(cipher_named(cipher))),
+                           call.input(nonce, 12), call.input<bool>(wanted, 1)});
+}
+
+// The results are the chunks, their sizes and, when opening, whether each is authentic.
+Call crypt_replies(const Tensor& table, const Column& names, Cipher cipher, const Tensor& chunks, const Column& lengths,
+                   const Column& last, bool all_last, bool opening) {
+  Call call({chunks, names.value_or(chunks), lengths.value_or(chunks), last.value_or(chunks)});
+  int width = width_of(chunks);
+  Records records{.cipher = cipher, .in = call.input(chunks, width), .opening = opening};
+  records.out = call.output(opening ? std::max(0, width - kTagBytes) : width + kTagBytes);
+  Tensor scratch = call.allocate(call.rows(), sizeof(Turn), ScalarType::Byte, 1);
+  auto turns = static_cast<uint8_t*>(scratch.mutable_data_ptr());
+  TakeTurns job{table_of(call, table, names),
+                column<int64_t>(call, lengths),
+                column<bool>(call, last),
+                reinterpret_cast<Turn*>(turns),
+                call.output<int64_t>(1),
+                width,
+                all_last,
+                opening};
+  if (opening) records.valid = call.output<bool>(1);
+  if (call.rows() == 0) return call;
+
+  auto bytes = [&](size_t offset, int size) { return Bytes{turns + offset, sizeof(Turn), Mark::rows, size}; };
+  auto numbers = [&](size_t offset) {
+    return Rows<const int64_t>{reinterpret_cast<int64_t*>(turns + offset), sizeof(Turn) / 8, Mark::rows, 1};
+  };
+  records.key = bytes(offsetof(Turn, key), key_bytes(cipher));
+  records.nonce = bytes(offsetof(Turn, nonce), sizeof Turn::nonce);
+  records.aad = bytes(offsetof(Turn, aad), sizeof Turn::aad);
+  records.lengths = numbers(offsetof(Turn, length));
+  records.aad_sizes = numbers(offsetof(Turn, aad_size));
+  call.launch(job);
+  call.launch(records);
+  Wipe wipe{.data = {turns}, .bytes = {scratch.numel()}, .count = 1};
+  Call(scratch, ceil_div(scratch.numel(), Wipe::kRowBytes)).launch(wipe);
+  return call;
+}
+
+std::tuple<Tensor, Tensor> seal_replies(const Tensor& table, const Column& names, StringHandle cipher,
+                                        const Tensor& plain, const Column& lengths, const Column& last, bool all_last) {
+  Call call = crypt_replies(table, names, cipher_named(cipher), plain, lengths, last, all_last, false);
+  return {call.result(0), call.result(1)};
+}
+
+std::tuple<Tensor, Tensor, Tensor> open_replies(const Tensor& table, const Column& names, StringHandle cipher,
+                                                const Tensor& sealed, const Column& lengths, const Column& last,
+                                                bool all_last) {
+  Call call = crypt_replies(table, names, cipher_named(cipher), sealed, lengths, last, all_last, true);
+  return {call.result(0), call.result(1), call.result(2)};
+}
+
+void define(Library& library) {
+  TORCHKEM_OP(start_replies);
+  TORCHKEM_OP(seal_replies);
+  TORCHKEM_OP(open_replies);
+}
+
+}  // namespace
+
+TORCHKEM_REGISTER(define)
+
+}  // namespace torchkem::bindings

@@ -1,0 +1,125 @@
+"""The tables that hold the keys and counters of replies, and the ops on them.
+
+No graph ever holds a table, since compilers and CUDA graphs copy their inputs, and a copy would number its chunks
+again. An op is given a handle, which means nothing in another process, and finds the table when it runs.
+Every tensor has the whole batch shape.
+"""
+
+import os
+import secrets
+import threading
+import weakref
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from torchkem import ops
+from torchkem.batch.broadcasting import as_rows
+from torchkem.eager import is_capturing
+from torchkem.hpke.schedule import aead_of, reply_keys, reply_nonce_bytes
+from torchkem.ops.ciphers import TAG_BYTES
+from torchkem.ops.opaque import Empty, Plan, with_effects
+from torchkem.ops.replies import REPLY_BYTES, STATE_AT, VACANT
+
+
+class Table:
+    def __init__(self, suite: str, capacity: int, device: torch.device) -> None:
+        self.suite, self.cipher = suite, aead_of(suite)
+        self.rows = torch.zeros((capacity, REPLY_BYTES), dtype=torch.uint8, device=device)
+        self.lock = threading.Lock()  # ops release the GIL
+        self.handle = secrets.randbits(62)
+        _TABLES[os.getpid(), self.handle] = self
+
+    def states(self) -> Tensor:
+        return self.rows[:, STATE_AT]
+
+
+_TABLES: weakref.WeakValueDictionary[tuple[int, int], Table] = weakref.WeakValueDictionary()
+_CAPTURED: set[Table] = set()  # a CUDA graph may outlive their owners
+os.register_at_fork(after_in_child=_TABLES.clear)  # a descendant may be given this process's number
+
+
+def find(handle: int) -> Table:
+    table = _TABLES.get((os.getpid(), handle))
+    if table is None:
+        raise RuntimeError(
+            "HPKE replies: this writer or reader is gone, or is that of another process, which holds its nonces.\n"
+            "Make one in this process, and keep it for as long as a graph calls it."
+        )
+    if table.rows.is_cuda and is_capturing():
+        _CAPTURED.add(table)
+    return table
+
+
+@with_effects
+def hpke_join(
+    secret: Tensor,
+    enc: Tensor,
+    ok: Tensor,
+    nonces: Tensor | None,
+    rows: Tensor | None,
+    label: Sequence[int],
+    suite: str,
+    handle: int,
+) -> Plan[Tensor]:
+    """The nonces, which are drawn here unless they are given, so that no graph can repeat them."""
+    size = reply_nonce_bytes(suite)
+
+    def compute() -> list[Tensor]:
+        table, wanted = find(handle), ops.declassify(_column(ok), "only a request that opened gets a reply")
+        with ops.Wiping(), table.lock:
+            salt = ops.coins_from_seed(ops.entropy(ok), 0, ok.numel(), size) if nonces is None else as_rows(nonces)
+            key, nonce = reply_keys(table.suite, as_rows(secret), as_rows(enc), salt, bytes(label))
+            ops.start_replies(table.rows, _optional(rows), table.cipher, key, nonce, wanted)
+            return [(salt * wanted).contiguous()]
+
+    return Plan([Empty((*ok.shape, size))], compute)
+
+
+@with_effects
+def hpke_seal_chunks(
+    chunks: Tensor, rows: Tensor | None, lengths: Tensor | None, last: Tensor | None, all_last: bool, handle: int
+) -> Plan[tuple[Tensor, Tensor]]:
+    *batch, width = chunks.shape
+
+    def compute() -> Sequence[Tensor]:
+        table, columns = find(handle), (_optional(lengths), _optional(last))
+        with table.lock:
+            return ops.seal_replies(table.rows, _optional(rows), table.cipher, as_rows(chunks), *columns, all_last)
+
+    return Plan([Empty((*batch, width + TAG_BYTES)), Empty(batch, torch.int64)], compute)
+
+
+@with_effects
+def hpke_open_chunks(
+    sealed: Tensor, rows: Tensor | None, lengths: Tensor | None, last: Tensor | None, all_last: bool, handle: int
+) -> Plan[tuple[Tensor, Tensor, Tensor]]:
+    *batch, width = sealed.shape
+
+    def compute() -> Sequence[Tensor]:
+        table, names, given = find(handle), _optional(rows), _optional(lengths)
+        with table.lock:
+            plain, sizes, valid = ops.open_replies(
+                table.rows, names, table.cipher, as_rows(sealed), given, _optional(last), all_last
+            )
+            valid = ops.declassify(valid, "a chunk that fails ends its reply")
+            # A length of -1 drops a stream, and one of 0 leaves it alone.
+            verdicts = (valid | (width == 0 if given is None else given == 0)).long() - 1
+            ops.open_replies(table.rows, names, table.cipher, plain[:, :0], verdicts, None, False)
+            states = table.states()
+            if names is not None:
+                states = nn.functional.pad(states, (0, 1))[names.clamp(-1, len(states))]
+            ok = valid & (states.reshape(-1, 1) != VACANT)
+        return plain.mul_(ok), sizes.mul_(ok), ok
+
+    results = Empty((*batch, torch.sym_max(0, width - TAG_BYTES))), Empty(batch, torch.int64), Empty(batch, torch.bool)
+    return Plan(results, compute)
+
+
+def _column(values: Tensor) -> Tensor:
+    return values.reshape(-1, 1)
+
+
+def _optional(values: Tensor | None) -> Tensor | None:
+    return None if values is None else _column(values)
