@@ -29,7 +29,7 @@ def samples(device, rows=6):
     matrix, noise = data(1024, torch.int16, 2), data(512, torch.int8)
     engine = "tensor_core" if device == "cuda" else "cpu"
     suite, lengths = "x-wing hkdf-sha256 chacha20-poly1305", data(1, torch.int64)
-    table = data(64, rows=2)
+    table, names = data(64, rows=2), data(1, torch.int64)[:, 0]
     table[:, 56] = 1  # live
     return {
         "entropy": (data(1),),
@@ -78,9 +78,9 @@ def samples(device, rows=6):
         "open_chunks": (data(32, rows=1), 0, True, [data(100)], 0, data(102).flatten()),
         "seal_records": ("aes-256-gcm", data(32), data(12), data(3, rows=2), data(5), data(40), lengths),
         "open_records": ("aes-256-gcm", data(32), data(12), data(3, rows=2), 5, data(40), lengths + 30),
-        "start_replies": (table, lengths, "aes-128-gcm", data(16), data(12), data(1, torch.bool)),
-        "seal_replies": (table, lengths, "chacha20-poly1305", data(40), lengths, data(1, torch.bool), False),
-        "open_replies": (table, lengths, "chacha20-poly1305", data(40), lengths + 30, None, True),
+        "start_replies": (table, names, "aes-128-gcm", data(16), data(12), names > 0),
+        "seal_replies": (table, names, "chacha20-poly1305", data(40), names + 1, names == 1, False),
+        "open_replies": (table, names, "chacha20-poly1305", data(40), names + 30, None, True),
         "hpke_exporter_secret": (data(32), [0, 255], suite),
         "hpke_export": (data(32), data(1, torch.bool), [0, 255], 70, suite),
         "hpke_seal": (data(40), data(1120), data(32), data(3), None, [0, 255], suite),

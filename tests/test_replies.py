@@ -75,11 +75,10 @@ def test_the_examples_of_oblivious_http(device, source):
     prk = ops.hash_sha2(row(salt.replace(" ", ""), device)[None], [row(secret, device)[None]], 32)
     key, nonce = (schedule.KDFS["hkdf-sha256"].expand(prk, *wanted) for wanted in ((b"key", 16), (b"nonce", 12)))
     table, (chunks, lengths) = key.new_zeros(1, REPLY_BYTES), pack(map(bytes.fromhex, plain), device)
-    ops.start_replies(table, None, "aes-128-gcm", key, nonce, key.new_ones(1, 1, dtype=torch.bool))
+    ops.start_replies(table, None, "aes-128-gcm", key, nonce, key.new_ones(1, dtype=torch.bool))
     ours = reference.Reply("hkdf-sha256", "aes-128-gcm", bytes.fromhex(secret), bytes.fromhex(salt))
 
-    column = lengths[:, None]
-    sealed, sizes = ops.seal_replies(table, 0 * column, "aes-128-gcm", chunks, column, column == 0, False)
+    sealed, sizes = ops.seal_replies(table, 0 * lengths, "aes-128-gcm", chunks, lengths, lengths == 0, False)
 
     assert [one.hex() for one in unpack(sealed, sizes[:, 0])] == expected
     assert [ours.seal(bytes.fromhex(one), not one).hex() for one in plain] == expected
@@ -406,7 +405,7 @@ ERRORS = [
     (lambda: WRITER.seal(CHUNKS.long()), TypeError, "chunks must be uint8 [batch, bytes], got int64 [3, 4]"),
     (lambda: WRITER.seal(CHUNKS.to("meta")), ValueError, "the chunks must be on cpu"),
     (lambda: WRITER.seal(CHUNKS, rows=[0, 1, 2]), TypeError, "rows must be an integer tensor"),
-    (lambda: WRITER.seal(CHUNKS, rows=CHUNKS[:, 0] > 0), TypeError, "each row of [3], got bool [3]"),
+    (lambda: WRITER.seal(CHUNKS, rows=CHUNKS[:, 0] > 0), TypeError, "for each row, got bool [3]"),
     (lambda: WRITER.seal(CHUNKS, last=1), TypeError, "last must be a bool tensor"),
     (lambda: WRITER.seal(CHUNKS, CHUNKS[:, :1]), ValueError, "lengths must be an integer tensor"),
     (lambda: WRITER.leave(2), TypeError, "HPKE leave: rows must be an integer tensor"),

@@ -42,11 +42,14 @@ def fx_tracers() -> list[torch.fx.Tracer]:
     return found
 
 
+def dispatches_plainly() -> bool:
+    """Whether nothing compiles, records, transforms or watches this thread's ops on real tensors."""
+    return not torch.compiler.is_compiling() and torch_internals.thread_dispatch_keys().raw_repr() in _PLAIN_KEYS
+
+
 def is_plainly_eager() -> bool:
-    """Whether nothing compiles, traces, transforms or watches this thread's ops. Most that do add a dispatch key."""
-    if torch.compiler.is_compiling():
-        return False
-    return torch_internals.thread_dispatch_keys().raw_repr() in _PLAIN_KEYS and not fx_tracers()
+    """Nor is there a symbolic trace, which adds no dispatch key."""
+    return dispatches_plainly() and not fx_tracers()
 
 
 def refuse_recording(name: str) -> None:

@@ -2,7 +2,6 @@
 #include <cstddef>
 
 #include "bindings/ciphers.h"
-#include "core/bytes/jobs.h"
 #include "core/replies/jobs.h"
 
 namespace torchkem::bindings {
@@ -11,13 +10,18 @@ namespace {
 using Turn = TakeTurns::Turn;
 using Column = std::optional<Tensor>;
 
+// A value for each row, in one dimension, since a view with two would add microseconds to each step.
 template <class T>
-Rows<const T> column(Call& call, const Column& values) {
-  return values ? call.input<T>(*values, 1) : Rows<const T>{};
+Rows<const T> column(const Call& call, const Column& values) {
+  if (!values) return {};
+  call.expect_device(*values);
+  STD_TORCH_CHECK(values->scalar_type() == kDtype<T> && values->dim() == 1 && values->size(0) == call.rows(),
+                  "torchkem: expected one ", kDtype<T>, " for each row");
+  return {static_cast<const T*>(values->const_data_ptr()), values->stride(0), Mark::rows, 1};
 }
 
 // It is changed where it lies, since a copy would number its chunks again.
-ReplyTable table_of(Call& call, const Tensor& table, const Column& names) {
+ReplyTable table_of(const Call& call, const Tensor& table, const Column& names) {
   cannot_replay();
   call.expect_device(table);
   STD_TORCH_CHECK(table.scalar_type() == ScalarType::Byte && width_of(table) == sizeof(Reply) &&
@@ -29,16 +33,16 @@ ReplyTable table_of(Call& call, const Tensor& table, const Column& names) {
 
 void start_replies(const Tensor& table, const Column& names, StringHandle cipher, const Tensor& key,
                    const Tensor& nonce, const Tensor& wanted) {
-  Call call({key, nonce, wanted, names.value_or(key)});
+  Call call({key, nonce});
   STD_TORCH_CHECK(call.rows() == 0 || key.size(0) == call.rows(), "torchkem: each reply needs a key of its own");
   call.launch(StartReplies{table_of(call, table, names), call.input(key, key_bytes(cipher_named(cipher))),
-                           call.input(nonce, 12), call.input<bool>(wanted, 1)});
+                           call.input(nonce, 12), column<bool>(call, wanted)});
 }
 
 // The results are the chunks, their sizes and, when opening, whether each is authentic.
 Call crypt_replies(const Tensor& table, const Column& names, Cipher cipher, const Tensor& chunks, const Column& lengths,
                    const Column& last, bool all_last, bool opening) {
-  Call call({chunks, names.value_or(chunks), lengths.value_or(chunks), last.value_or(chunks)});
+  Call call({chunks});
   int width = width_of(chunks);
   Records records{.cipher = cipher, .in = call.input(chunks, width), .opening = opening};
   records.out = call.output(opening ? std::max(0, width - kTagBytes) : width + kTagBytes);
@@ -64,10 +68,9 @@ Call crypt_replies(const Tensor& table, const Column& names, Cipher cipher, cons
   records.aad = bytes(offsetof(Turn, aad), sizeof Turn::aad);
   records.lengths = numbers(offsetof(Turn, length));
   records.aad_sizes = numbers(offsetof(Turn, aad_size));
+  records.spent = {turns, sizeof(Turn), Mark::rows, offsetof(Turn, aad)};
   call.launch(job);
   call.launch(records);
-  Wipe wipe{.data = {turns}, .bytes = {scratch.numel()}, .count = 1};
-  Call(scratch, ceil_div(scratch.numel(), Wipe::kRowBytes)).launch(wipe);
   return call;
 }
 

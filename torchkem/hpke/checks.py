@@ -16,7 +16,7 @@ from torchkem.kem.checks import KemChecks
 MAX_ROWS = MAX_ROW_BYTES = 1 << 24
 MAX_LABEL_BYTES = 65535
 
-_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.uint16, torch.uint32, torch.uint64)
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32, torch.uint64)
 
 
 class SuiteChecks(KemChecks):
@@ -81,21 +81,15 @@ def few_enough(checks: Checks, batch: Sequence[int]) -> None:
 
 def per_row(checks: Checks, value: object, name: str, batch: Sequence[int], dtype: torch.dtype = torch.int64) -> Tensor:
     """Integers of any dtype, or bools, as `dtype` in the batch shape."""
-
-    def complaint(got: str) -> str:
-        kind = "a bool" if dtype is torch.bool else "an integer"
-        return f"{checks.where}: {name} must be {kind} tensor with a value for each row of {list(batch)}, got {got}."
-
-    if not isinstance(value, Tensor):
-        raise TypeError(complaint(type(value).__name__))
-    if value.dtype is not dtype and (dtype is torch.bool or value.dtype not in _INTEGERS):
-        raise TypeError(complaint(describe(value)))
-    fits = value.shape == tuple(batch)
+    if isinstance(value, Tensor) and value.dtype is dtype and value.shape == batch:
+        return value
+    kind = "a bool" if dtype is torch.bool else "an integer"
+    wanted = f"{name} must be {kind} tensor with a value for each row"
+    value = checks.tensor(value, wanted, (dtype,) if dtype is torch.bool else _INTEGERS)
     # Unlike other arguments, it may not enlarge the batch: [rows, 1] would silently give rows * rows results.
-    if not fits and not expands_to(value.shape, batch):
-        raise ValueError(complaint(describe(value)))
-    value = value if value.dtype is dtype else value.long()
-    return value if fits else value.expand(batch)
+    if not expands_to(value.shape, batch):
+        raise ValueError(f"{checks.where}: {wanted} of {list(batch)}, got {describe(value)}.")
+    return (value if dtype is torch.bool else value.long()).expand(batch)
 
 
 def check_lengths(checks: Checks, lengths: Tensor, width: int, name: str) -> None:

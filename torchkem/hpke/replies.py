@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchkem import ops
 from torchkem.batch.checks import Checks, describe
-from torchkem.eager import outside_graphs
+from torchkem.eager import dispatches_plainly, outside_graphs
 from torchkem.hpke import tables
 from torchkem.hpke.checks import MAX_LABEL_BYTES, MAX_ROW_BYTES, MAX_ROWS, bounded, few_enough, per_row, public_bytes
 from torchkem.hpke.contexts import Contexts, Unique
@@ -154,7 +154,8 @@ class ReplyWriter(_Replies):
         """
         checks = Checks("HPKE seal of replies")
         chunks = bounded(checks, chunks, "chunks", MAX_ROW_BYTES - TAG_BYTES)
-        return Chunks(*tables.hpke_seal_chunks(*self._step(checks, chunks, rows, lengths, last)))
+        seal = tables.seal_chunks if dispatches_plainly() else tables.hpke_seal_chunks
+        return Chunks(*seal(*self._step(checks, chunks, rows, lengths, last)))
 
 
 class ReplyReader(_Replies):

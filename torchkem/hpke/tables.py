@@ -10,13 +10,15 @@ import secrets
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import partial
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from torchkem import ops
-from torchkem.batch.broadcasting import as_rows
-from torchkem.eager import is_capturing
+from torchkem.batch.broadcasting import as_rows, with_batch
+from torchkem.eager import is_capturing, outside_graphs
 from torchkem.hpke.schedule import aead_of, reply_keys, reply_nonce_bytes
 from torchkem.ops.ciphers import TAG_BYTES
 from torchkem.ops.opaque import Empty, Plan, with_effects
@@ -24,12 +26,23 @@ from torchkem.ops.replies import REPLY_BYTES, STATE_AT, VACANT
 
 
 class Table:
+    """An op works on it inside a `with` block."""
+
     def __init__(self, suite: str, capacity: int, device: torch.device) -> None:
         self.suite, self.cipher = suite, aead_of(suite)
         self.rows = torch.zeros((capacity, REPLY_BYTES), dtype=torch.uint8, device=device)
-        self.lock = threading.Lock()  # ops release the GIL
+        self._lock = threading.Lock()  # ops release the GIL
         self.handle = secrets.randbits(62)
         _TABLES[os.getpid(), self.handle] = self
+
+    def __enter__(self) -> Self:
+        self._lock.acquire()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+        if self.rows.is_cuda and is_capturing():
+            _CAPTURED.add(self)
 
     def states(self) -> Tensor:
         return self.rows[:, STATE_AT]
@@ -47,8 +60,6 @@ def find(handle: int) -> Table:
             "HPKE replies: this writer or reader is gone, or is that of another process, which holds its nonces.\n"
             "Make one in this process, and keep it for as long as a graph calls it."
         )
-    if table.rows.is_cuda and is_capturing():
-        _CAPTURED.add(table)
     return table
 
 
@@ -67,14 +78,27 @@ def hpke_join(
     size = reply_nonce_bytes(suite)
 
     def compute() -> list[Tensor]:
-        table, wanted = find(handle), ops.declassify(_column(ok), "only a request that opened gets a reply")
-        with ops.Wiping(), table.lock:
+        wanted = ops.declassify(ok.reshape(-1), "only a request that opened gets a reply")
+        with find(handle) as table, ops.Wiping():
             salt = ops.coins_from_seed(ops.entropy(ok), 0, ok.numel(), size) if nonces is None else as_rows(nonces)
             key, nonce = reply_keys(table.suite, as_rows(secret), as_rows(enc), salt, bytes(label))
-            ops.start_replies(table.rows, _optional(rows), table.cipher, key, nonce, wanted)
-            return [(salt * wanted).contiguous()]
+            ops.start_replies(table.rows, _flat(rows), table.cipher, key, nonce, wanted)
+            return [(salt * wanted[:, None]).contiguous()]
 
     return Plan([Empty((*ok.shape, size))], compute)
+
+
+@outside_graphs
+def seal_chunks(
+    chunks: Tensor, rows: Tensor | None, lengths: Tensor | None, last: Tensor | None, all_last: bool, handle: int
+) -> tuple[Tensor, Tensor]:
+    """The body of the op below, which eager code calls itself: the way through the op is a third of a step's time."""
+    with find(handle) as table:
+        sealed, sizes = ops.seal_replies(
+            table.rows, _flat(rows), table.cipher, as_rows(chunks), _flat(lengths), _flat(last), all_last
+        )
+    batch = chunks.shape[:-1]
+    return with_batch(sealed, batch), with_batch(sizes, batch).squeeze(-1)
 
 
 @with_effects
@@ -82,12 +106,7 @@ def hpke_seal_chunks(
     chunks: Tensor, rows: Tensor | None, lengths: Tensor | None, last: Tensor | None, all_last: bool, handle: int
 ) -> Plan[tuple[Tensor, Tensor]]:
     *batch, width = chunks.shape
-
-    def compute() -> Sequence[Tensor]:
-        table, columns = find(handle), (_optional(lengths), _optional(last))
-        with table.lock:
-            return ops.seal_replies(table.rows, _optional(rows), table.cipher, as_rows(chunks), *columns, all_last)
-
+    compute = partial(seal_chunks, chunks, rows, lengths, last, all_last, handle)
     return Plan([Empty((*batch, width + TAG_BYTES)), Empty(batch, torch.int64)], compute)
 
 
@@ -98,28 +117,23 @@ def hpke_open_chunks(
     *batch, width = sealed.shape
 
     def compute() -> Sequence[Tensor]:
-        table, names, given = find(handle), _optional(rows), _optional(lengths)
-        with table.lock:
-            plain, sizes, valid = ops.open_replies(
-                table.rows, names, table.cipher, as_rows(sealed), given, _optional(last), all_last
-            )
-            valid = ops.declassify(valid, "a chunk that fails ends its reply")
+        names, given = _flat(rows), _flat(lengths)
+        with find(handle) as table:
+            streams = table.rows, names, table.cipher
+            plain, sizes, valid = ops.open_replies(*streams, as_rows(sealed), given, _flat(last), all_last)
+            valid = ops.declassify(valid, "a chunk that fails ends its reply")[:, 0]
             # A length of -1 drops a stream, and one of 0 leaves it alone.
             verdicts = (valid | (width == 0 if given is None else given == 0)).long() - 1
-            ops.open_replies(table.rows, names, table.cipher, plain[:, :0], verdicts, None, False)
+            ops.open_replies(*streams, plain[:, :0], verdicts, None, False)
             states = table.states()
             if names is not None:
                 states = nn.functional.pad(states, (0, 1))[names.clamp(-1, len(states))]
-            ok = valid & (states.reshape(-1, 1) != VACANT)
+            ok = (valid & (states != VACANT))[:, None]
         return plain.mul_(ok), sizes.mul_(ok), ok
 
     results = Empty((*batch, torch.sym_max(0, width - TAG_BYTES))), Empty(batch, torch.int64), Empty(batch, torch.bool)
     return Plan(results, compute)
 
 
-def _column(values: Tensor) -> Tensor:
-    return values.reshape(-1, 1)
-
-
-def _optional(values: Tensor | None) -> Tensor | None:
-    return None if values is None else _column(values)
+def _flat(values: Tensor | None) -> Tensor | None:
+    return values if values is None or values.dim() == 1 else values.reshape(-1)

@@ -1,6 +1,7 @@
 """Streams of numbered chunks, whose keys and counters stay in a table on the device.
 
-`names` (int64 [rows, 1]) says which stream each row is for. Without them, row i is for stream i.
+`names` says which stream each row is for. Without them, row i is for stream i. They, `lengths`, `last` and `wanted`
+have one dimension.
 """
 
 import torch
@@ -30,8 +31,7 @@ def seal_replies(
     all_last: bool,
 ) -> tuple[Tensor, Tensor]:
     """Each row as the next chunk of its stream, and its size. `all_last` counts if there is no `last`."""
-    operands = [one for one in (plain, names, lengths, last) if one is not None]
-    return result(operands, plain.shape[1] + TAG_BYTES), result(operands, 1, torch.int64)
+    return result([plain], plain.shape[1] + TAG_BYTES), result([plain], 1, torch.int64)
 
 
 @native_writing("table")
@@ -45,6 +45,5 @@ def open_replies(
     all_last: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The reverse, and whether each chunk opened. One that did not has still taken its number."""
-    operands = [one for one in (sealed, names, lengths, last) if one is not None]
     width = torch.sym_max(0, sealed.shape[1] - TAG_BYTES)
-    return result(operands, width), result(operands, 1, torch.int64), result(operands, 1, torch.bool)
+    return result([sealed], width), result([sealed], 1, torch.int64), result([sealed], 1, torch.bool)

@@ -52,6 +52,18 @@ std::string take(StringHandle handle) {
   return text;
 }
 
+std::optional<Tensor> try_allocate(const Tensor& like, const std::vector<int64_t>& sizes, int32_t dtype) {
+  std::vector<int64_t> strides(sizes.size(), 1);
+  for (int dim = std::ssize(sizes) - 2; dim >= 0; --dim)
+    strides[dim] = strides[dim + 1] * std::max<int64_t>(sizes[dim + 1], 1);
+  int32_t device = like.is_cuda() ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
+  AtenTensorHandle made;
+  if (aoti_torch_empty_strided(sizes.size(), sizes.data(), strides.data(), dtype, device, like.get_device_index(),
+                               &made))
+    return std::nullopt;
+  return Tensor(made);
+}
+
 Call::Call(const std::vector<Tensor>& operands) : Call(first_of(operands), batch_of(operands)) {}
 
 Call::Call(const Tensor& on_device_of, int64_t rows) : first_(on_device_of), rows_(within(rows, 0, kMaxRows, "rows")) {}
@@ -62,15 +74,15 @@ void Call::expect_device(const Tensor& tensor) const {
 }
 
 Tensor Call::allocate(int64_t rows, int64_t width, ScalarType dtype, int64_t element_bytes) const {
-  try {
-    Tensor made = torch::stable::new_empty(first_, {rows, width}, dtype);
-    if (Recorder::active) Recorder::active->add_buffer(made.const_data_ptr(), rows, width * element_bytes);
-    return made;
-  } catch (const std::runtime_error&) {
+  namespace abi = torch::stable::detail;
+  std::optional<Tensor> made = try_allocate(first_, {rows, width}, abi::to<int32_t>(abi::from(dtype)));
+  if (!made) {
     std::string device = first_.is_cuda() ? "cuda:" + std::to_string(first_.get_device_index()) : "cpu";
     throw std::runtime_error("torchkem: cannot allocate " + std::to_string(rows * width * element_bytes) +
                              " bytes on " + device);
   }
+  if (Recorder::active) Recorder::active->add_buffer(made->const_data_ptr(), rows, width * element_bytes);
+  return *made;
 }
 
 Tensor Call::readable(const Tensor& tensor, ScalarType dtype, int64_t width, int alignment) {

@@ -48,6 +48,9 @@ int width_of(const Tensor& tensor);
 // blocks keep the allocator from reusing the large ones between them.
 std::string take(StringHandle handle);
 
+// Contiguous, on the device of `like`. The dispatcher's way there would cost as much as a launch.
+std::optional<Tensor> try_allocate(const Tensor& like, const std::vector<int64_t>& sizes, int32_t dtype);
+
 inline void cannot_replay() {
   if (replay::Recorder::active) replay::Recorder::active->spoil();
 }

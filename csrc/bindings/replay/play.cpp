@@ -3,21 +3,6 @@
 #include "core/bytes/jobs.h"
 
 namespace torchkem::bindings::replay {
-namespace {
-
-// Contiguous, on the device of `like`. The dispatcher's way there would cost as much as a launch.
-std::optional<Tensor> try_allocate(const Tensor& like, const std::vector<int64_t>& sizes, int32_t dtype) {
-  std::vector<int64_t> strides(sizes.size(), 1);
-  for (int dim = std::ssize(sizes) - 2; dim >= 0; --dim) strides[dim] = strides[dim + 1] * sizes[dim + 1];
-  int32_t device = like.is_cuda() ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
-  AtenTensorHandle made;
-  if (aoti_torch_empty_strided(sizes.size(), sizes.data(), strides.data(), dtype, device, like.get_device_index(),
-                               &made))
-    return std::nullopt;
-  return Tensor(made);
-}
-
-}  // namespace
 
 std::vector<Tensor> play(const Tape& tape, const std::vector<Tensor>& inputs, int64_t lead) {
   constexpr int64_t kMostScratchBytes = int64_t{3} << 30, kAlignment = 256;

@@ -135,7 +135,8 @@ struct Records {
   Rows<const int64_t> lengths;    // public: how much of `in` is not padding. Without them, all of it
   Rows<const int64_t> aad_sizes;  // the same of `aad`, which they must fit
   Rows<uint8_t> out;
-  Rows<bool> valid;  // when opening
+  Rows<bool> valid;     // when opening
+  Rows<uint8_t> spent;  // any bytes to clear once a row's key and nonce are read, which saves a launch
   int header_bytes;
   bool opening;
 

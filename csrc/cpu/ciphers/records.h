@@ -28,6 +28,7 @@ void crypt_records(const Records& job, Range rows) {
     uint8_t* out = job.out[row];
     if (size >= 0) {
       Aead aead(job, row);
+      std::fill_n(job.spent[row], job.spent.width, 0);
       if (job.opening) {
         const uint8_t* body = job.in[row] + job.header_bytes;
         valid = verify(aead.tag(job.aad[row], job.aad_size_of(row), body, size, out), body + size);

@@ -322,6 +322,8 @@ __global__ void __launch_bounds__(kBlock) chacha20_poly1305_records(const __grid
 
   uint32_t cipher_key[8], position[4], block[16];
   job.start_of(row, cipher_key, position);
+  __syncwarp();
+  clear(job.spent[row], job.spent.width);
   chacha::block(cipher_key, position, block);
   poly1305::Key key = poly1305::Key::from(block);
   WarpHash hash(key);

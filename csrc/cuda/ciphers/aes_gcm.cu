@@ -25,23 +25,47 @@ constexpr int kFirstCounter = 2;  // of the text
 
 __host__ __device__ int batches_for(int size) { return ceil_div(size + 16 * kFirstCounter, 16 * aes::kBatch); }
 
-// A block of which only the first `count` bytes, if that is below 16, lie in memory. The others read as zeros.
+// A block that starts `shift` bytes into an aligned word has three whole words, and four bytes around them. This is
+// where byte i of the first word lies or, if that is before the block, byte i of the fifth.
+__device__ __forceinline__ int edge_byte(int i, int shift) { return (i - shift) & 15; }
+
+// Only the first `count` bytes of the block lie in memory, if that is below 16. The others read as zeros.
 __device__ __forceinline__ uint4 read_block(const uint8_t* from, int count) {
   if (count >= 16 && reinterpret_cast<uintptr_t>(from) % 16 == 0) return load<uint4>(from);
   uint32_t words[4] = {};
-  TORCHKEM_UNROLL
-  for (int i = 0; i < 16; ++i) {
-    if (i < count) words[i / 4] |= uint32_t{from[i]} << i % 4 * 8;
+  int shift = count >= 16 ? reinterpret_cast<uintptr_t>(from) % 4 : 0;
+  if (count >= 16) {
+    TORCHKEM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      words[0] |= uint32_t{from[edge_byte(i, shift)]} << 8 * i;
+      if (i > 0) words[i] = load<uint32_t>(from - shift, i);
+    }
+  } else {
+    TORCHKEM_UNROLL
+    for (int i = 0; i < 15; ++i) {
+      if (i < count) words[i / 4] |= uint32_t{from[i]} << i % 4 * 8;
+    }
   }
-  return {words[0], words[1], words[2], words[3]};
+  auto word = [&](int i) { return __funnelshift_r(words[i], words[(i + 1) % 4], 8 * shift); };
+  return {word(0), word(1), word(2), word(3)};
 }
 
 __device__ __forceinline__ void write_block(uint8_t* to, int count, uint4 block) {
   if (count >= 16 && reinterpret_cast<uintptr_t>(to) % 16 == 0) return store(to, 0, block);
   uint32_t words[4] = {block.x, block.y, block.z, block.w};
-  TORCHKEM_UNROLL
-  for (int i = 0; i < 16; ++i) {
-    if (i < count) to[i] = words[i / 4] >> i % 4 * 8;
+  if (count >= 16) {
+    int shift = reinterpret_cast<uintptr_t>(to) % 4;
+    auto word = [&](int i) { return __funnelshift_l(words[(i + 3) % 4], words[i], 8 * shift); };
+    TORCHKEM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      to[edge_byte(i, shift)] = word(0) >> 8 * i;
+      if (i > 0) store(to - shift, i, word(i));
+    }
+  } else {
+    TORCHKEM_UNROLL
+    for (int i = 0; i < 15; ++i) {
+      if (i < count) to[i] = words[i / 4] >> i % 4 * 8;
+    }
   }
 }
 
@@ -100,6 +124,8 @@ __device__ __forceinline__ uint32_t crypt(const Records& job, int64_t row, int s
   uint8_t* out = job.out[row] + (Opening ? 0 : job.header_bytes);
   uint32_t key[8], nonce[4], keep = ~0u;
   job.start_of(row, key, nonce);
+  __syncwarp(team.lanes);
+  for (int i = team.member; i < job.spent.width; i += team.size) job.spent[row][i] = 0;
   Element hash_key, mask;
   auto tag = [&] {
     return mask ^ hash<Opening>(team, hash_key, job.aad[row], job.aad_size_of(row), Opening ? in : out, size, out);

@@ -8,10 +8,12 @@ namespace torchkem::cuda {
 namespace {
 
 constexpr int kMostWarps = 2048;
+constexpr int kAtOnce = 8;              // names that a lane reads in one wait
 constexpr uint32_t kHeld = 0x9e3779b9;  // not just any bit, or memory that is no table would hang the GPU
 
 template <class Job>
-__device__ __forceinline__ void locked_step(const Job& job, int place, int name) {
+__device__ __forceinline__ void locked_step(const Job& job, int place) {
+  int name = job.name_at(place);
   if (name < 0) return job.step(place, nullptr);
   Reply* reply = job.replies + name;
   while (atomicExch(&reply->lock, kHeld) == kHeld) {
@@ -25,12 +27,19 @@ __device__ __forceinline__ void locked_step(const Job& job, int place, int name)
 // `warps` is a power of two.
 template <class Job>
 __global__ void __launch_bounds__(kBlock) in_order(const __grid_constant__ Job job, int places, int warps) {
-  for (int first = 0; first < places; first += kWarp) {
-    int place = first + lane(), name = place < places ? job.name_at(place) : -1;
-    bool waiting = place < places && ((name < 0 ? place : name) & (warps - 1)) == warp_index();
-    for (unsigned left = __ballot_sync(kAllLanes, waiting); left != 0; left &= left - 1) {
-      if (lane() == __ffs(left) - 1) locked_step(job, place, name);
-      __syncwarp();
+  for (int first = 0; first < places; first += kAtOnce * kWarp) {
+    unsigned mine = 0;
+    TORCHKEM_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) {
+      int place = first + i * kWarp + lane(), name = job.name_at(min(place, places - 1));
+      mine |= (place < places && ((name < 0 ? place : name) & (warps - 1)) == warp_index()) << i;
+    }
+    for (unsigned groups = __reduce_or_sync(kAllLanes, mine); groups != 0; groups &= groups - 1) {
+      int i = __ffs(groups) - 1;
+      for (unsigned left = __ballot_sync(kAllLanes, mine >> i & 1); left != 0; left &= left - 1) {
+        if (lane() == __ffs(left) - 1) locked_step(job, first + i * kWarp + lane());
+        __syncwarp();
+      }
     }
   }
 }
