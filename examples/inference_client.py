@@ -5,10 +5,12 @@ import codecs
 import hmac
 import sys
 from collections.abc import Iterator
+from http.client import HTTPException
 from itertools import count
 from typing import BinaryIO
 from urllib.request import ProxyHandler, build_opener
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -88,6 +90,8 @@ if __name__ == "__main__":
         for text in generate(options.url, fetch_key(options.url), options.prompt, options.tokens):
             # A model's text must not drive the terminal.
             print("".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in text), end="", flush=True)
-    except (OSError, ValueError) as error:
+    except InvalidTag:
+        sys.exit(f"{options.url}: the reply is cut off or damaged")
+    except (OSError, ValueError, HTTPException) as error:
         sys.exit(f"{options.url}: {error}")
     print()

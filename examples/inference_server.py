@@ -60,10 +60,8 @@ class Model:
             ids, self.mask = padded.input_ids.to(self.device), padded.attention_mask.to(self.device)
             self.batch, self.cache = batch, None
         positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        result = self.network(
-            ids, past_key_values=self.cache, attention_mask=self.mask, position_ids=positions, logits_to_keep=1
-        )
-        self.cache, self.latest = result.past_key_values, result.logits[:, -1].argmax(1)
+        result = self.network(ids, cache=self.cache, attention_mask=self.mask, position_ids=positions, logits_to_keep=1)
+        self.cache, self.latest = result.cache, result.logits[:, -1].argmax(1)
         return self.latest
 
 
@@ -102,7 +100,7 @@ class Batch:
     def parse(self, job: Job, request: bytes) -> web.HTTPException | None:
         job.left = int.from_bytes(request[:2])
         with suppress(UnicodeDecodeError):
-            job.tokens = self.model.tokenizer.encode(request[2:].decode(), verbose=False)
+            job.tokens = self.model.tokenizer.encode(request[2:].decode(), split_special_tokens=True, verbose=False)
         if 0 < job.left <= MAX_NEW_TOKENS and 0 < len(job.tokens) <= MAX_PROMPT_TOKENS:
             return None
         limits = f"Ask for 1 to {MAX_NEW_TOKENS} tokens after a UTF-8 prompt of 1 to {MAX_PROMPT_TOKENS}"

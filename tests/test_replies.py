@@ -222,6 +222,15 @@ def test_no_chunk_leaves_a_reply_open_and_an_empty_one_that_is_not_last_breaks_i
     ]
 
 
+def test_a_row_that_stays_in_the_batch_after_its_end_stays_finished(device):
+    writer, reader, _ = started(3, device)
+    for step in range(3):
+        done = torch.arange(3, device=device) <= step
+        opened = reader.open(*writer.seal(seeded(step, 3, 4, device=device), last=done), last=done)
+        assert opened.ok.tolist() == [place >= step for place in range(3)]
+        assert torch.equal(reader.finished(), done)
+
+
 @pytest.mark.parametrize("batch", [(), (0,), (2, 3)])
 def test_any_batch_shape_in_and_out_of_inference_mode(device, batch):
     chunks = seeded("chunks", *batch, 4, device=device)
@@ -249,15 +258,18 @@ def test_nothing_is_copied_or_pickled_or_shows_a_key():
     )
 
 
-class TwoSteps(torch.nn.Module):
-    """The same chunks twice, after a step whose result is dropped."""
-
-    def __init__(self, writer):
+class Calling(torch.nn.Module):
+    def __init__(self, function):
         super().__init__()
-        self.seal = lambda chunks, rows: writer.seal(chunks, rows=rows).sealed
+        self.function = function
 
-    def forward(self, chunks, rows):
-        return torch.cat([self.seal(chunks, rows) for _ in range(3)][1:])
+    def forward(self, first, second):
+        return self.function(first, second)
+
+
+def two_steps(writer):
+    """The same chunks twice, after a step whose result is dropped."""
+    return Calling(lambda chunks, rows: torch.cat([writer.seal(chunks, rows=rows).sealed for _ in range(3)][1:]))
 
 
 def as_cuda_graph(function, *inputs):
@@ -291,7 +303,7 @@ def graph_of(kind, device, function, *inputs):
 @pytest.mark.parametrize("kind", GRAPHS)
 def test_a_graph_and_its_copy_and_eager_code_share_one_count(device, kind):
     requests, chunks, (rows,) = Requests(3, device), seeded("chunks", 3, 4, device=device), on(device, [2, 0, 2])
-    module = TwoSteps(writer := ReplyWriter(SUITE, 3, device))
+    module = two_steps(writer := ReplyWriter(SUITE, 3, device))
     graph = graph_of(kind, device, module, chunks, rows)
     references = requests.references(writer.join(requests.server))
 
@@ -300,7 +312,7 @@ def test_a_graph_and_its_copy_and_eager_code_share_one_count(device, kind):
         assert unpack(call(chunks, rows)) == expected[3:]
 
 
-@pytest.mark.parametrize("kind", ["inductor", "reduce-overhead", "cuda graph"])
+@pytest.mark.parametrize("kind", ["inductor", "export", "reduce-overhead", "cuda graph"])
 def test_a_graph_that_accepts_joins_seals_and_leaves_draws_new_nonces(device, kind):
     requests, writer, secret_key = Requests(2, device), ReplyWriter(SUITE, 5, device), SK.to(device)
 
@@ -312,7 +324,7 @@ def test_a_graph_that_accepts_joins_seals_and_leaves_draws_new_nonces(device, ki
 
     inputs = requests.sealed, *on(device, [4, 1])
     serve(*inputs)
-    graph = graph_of(kind, device, serve, *inputs)
+    graph = graph_of(kind, device, Calling(serve), *inputs)
     runs = [graph(*inputs).clone().split([32, 21, 21, 8], dim=1) for _ in range(4)]
 
     assert all_distinct(*(nonces for nonces, *_ in runs))
@@ -320,6 +332,21 @@ def test_a_graph_that_accepts_joins_seals_and_leaves_draws_new_nonces(device, ki
         assert torch.equal(requests.client.receive(nonces).open(first).chunks, seeded("records", 2, 5, device=device))
         assert not second.any()
         assert torch.equal(exported, requests.client.export(b"", 8))
+
+
+def test_a_compiled_function_may_make_its_writer_at_a_graph_break(device):
+    torch._dynamo.reset()
+    requests, secret_key = Requests(2, device), SK.to(device)
+
+    @torch.compile(backend="aot_eager")
+    def serve(sealed):
+        records, _, contexts = SUITE.accept(secret_key, sealed)
+        writer, nonces = contexts.reply()
+        return nonces, writer.seal(records).sealed, writer.seal(records, last=True).sealed
+
+    for nonces, *chunks in (serve(requests.sealed) for _ in range(3)):
+        pairs = zip(requests.references(nonces), unpack(seeded("records", 2, 5)), strict=True)
+        assert unpack(torch.cat(chunks, dim=1)) == [one.seal(text) + one.seal(text, True) for one, text in pairs]
 
 
 def test_one_compiled_client_serves_many_readers(device):
@@ -336,7 +363,7 @@ def test_one_compiled_client_serves_many_readers(device):
 def test_a_forked_child_cannot_continue_a_reply_but_can_start_one():
     requests, chunks, context = Requests(1, "cpu"), seeded("chunks", 1, 4), multiprocessing.get_context("fork")
     writer, nonces = requests.server.reply()
-    graph = torch.export.export(TwoSteps(writer), (chunks, *on("cpu", [0]))).module()
+    graph = torch.export.export(two_steps(writer), (chunks, *on("cpu", [0]))).module()
 
     def child(results):
         for call in (lambda: writer.seal(chunks), lambda: graph(chunks, *on("cpu", [0]))):

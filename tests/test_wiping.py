@@ -135,6 +135,19 @@ def test_a_reply_key_lies_in_its_table_alone_until_the_reply_ends(device, kdf):
     assert writer._table.rows[:, :44].any(1).tolist() == [False, False, True]
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("aead", schedule.AEAD_IDS)
+def test_a_step_of_replies_clears_its_copies_of_the_keys(aead):
+    suite, records = torchkem.hpke.Suite("ml-kem-512", aead=aead), seeded("records", 64, 300, device="cuda")
+    public_key, secret_key = seeded_keys(suite.kem, device="cuda")
+    writer, _ = suite.accept(secret_key, suite.seal(public_key, records)).contexts.reply()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        _results = writer.seal(records)
+        scratch = records.new_empty(64, 80).cpu()  # the allocator hands on what the step has freed
+    assert byte_rows(scratch[:, :49]) == [bytes(44) + b"final"] * 64
+
+
 @pytest.mark.parametrize("scheme", ["x-wing", "ml-kem-768"])
 def test_a_files_header(monkeypatch, scheme):
     def watched(original, position):

@@ -57,8 +57,9 @@ struct StartReplies : ReplyTable {
 // Gives each place's chunk the next number of its stream, as the operands of a Records job. Lengths and marks are
 // public.
 //
-// A place gets no turn, and changes nothing, if its stream is not live, or if it is empty and not marked last. One
-// whose length does not fit leaves its stream vacant. The last chunk ends its stream, whose key is then cleared.
+// A place gets no turn, and changes nothing, if its stream is not live or its length is 0, except that a last chunk's
+// plaintext may be empty. A length that does not fit leaves the stream vacant. The last chunk ends its stream, whose
+// key is then cleared.
 struct TakeTurns : ReplyTable {
   struct alignas(16) Turn {
     uint8_t key[32], nonce[12], aad[5];
@@ -77,7 +78,7 @@ struct TakeTurns : ReplyTable {
     bool is_last = last.data ? *last[place] : all_last;
     Turn turn{.aad = {'f', 'i', 'n', 'a', 'l'}, .length = -1, .aad_size = is_last ? 5 : 0};
     int64_t size = 0;
-    if (reply && (length != 0 || is_last)) {
+    if (reply && (length != 0 || (is_last && !opening))) {
       if (length < (opening ? kTagBytes : 0) + !is_last || length > width) {
         reply->stop(Reply::vacant);
       } else if (reply->state == Reply::live) {
