@@ -38,7 +38,7 @@ Sends = list[tuple[Job, bytes | web.HTTPException | None]]  # None ends a reply
 
 
 class Model:
-    """Greedy decoding by a model with GPT-2's kind of tokenizer."""
+    """Greedy decoding by a GPT-2."""
 
     def __init__(self, name: str, device: str) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
@@ -60,8 +60,10 @@ class Model:
             ids, self.mask = padded.input_ids.to(self.device), padded.attention_mask.to(self.device)
             self.batch, self.cache = batch, None
         positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        result = self.network(ids, cache=self.cache, attention_mask=self.mask, position_ids=positions, logits_to_keep=1)
-        self.cache, self.latest = result.cache, result.logits[:, -1].argmax(1)
+        logits, self.cache = self.network(
+            ids, self.cache, attention_mask=self.mask, position_ids=positions, logits_to_keep=1
+        ).to_tuple()
+        self.latest = logits[:, -1].argmax(1)
         return self.latest
 
 
@@ -187,7 +189,7 @@ def demonstrate(url: str, clients: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="distilbert/distilgpt2")
+    parser.add_argument("--model", default="distilbert/distilgpt2", help="a GPT-2: a folder, or a name on the hub")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--port", type=int, default=8080, help="0 takes any free one")
     parser.add_argument("--rows", type=int, default=64, help="the most requests that are answered at once")
