@@ -72,7 +72,7 @@ def hpke_export(secret: Tensor, ok: Tensor, context: Sequence[int], size: int, s
     def compute() -> list[Tensor]:
         with ops.Wiping():
             exported = export(suite, as_rows(secret), bytes(context), size)
-            result = torch.mul(exported, as_rows(ok), out=exported.new_empty(exported.shape))
+            result = exported.clone(memory_format=torch.contiguous_format).mul_(as_rows(ok))
             exported.zero_()  # it may be too long for the block to clear
             return [result]
 
