@@ -146,6 +146,22 @@ def test_one_row_named_by_a_whole_batch_is_numbered_in_order(device):
     assert torch.equal(reader.open(sealed, rows=rows).chunks, chunks)
 
 
+def test_a_call_that_is_refused_or_converted_takes_no_extra_number(device):
+    (writer, _, references), chunks = started(2, device), seeded("chunks", 2, 4, device=device)
+    rows, lengths = on(device, [0, 1], [4, 4])
+    for wrong in (
+        {"last": rows},
+        {"lengths": lengths.float()},
+        {"lengths": lengths[:, None]},
+        {"rows": rows.to("meta")},
+    ):
+        with pytest.raises((TypeError, ValueError), match="HPKE seal of replies"):
+            writer.seal(chunks, **wrong)
+    for unusual in ({"rows": rows.int()}, {"lengths": lengths[:1]}, {"lengths": lengths[0].byte()}, {"rows": rows}):
+        expected = [one.seal(text) for one, text in zip(references, unpack(chunks), strict=True)]
+        assert unpack(*writer.seal(chunks.T.contiguous().T, **unusual)) == expected
+
+
 def test_more_rows_than_a_gpu_has_warps_for(device):
     writer, _, references = started(5000, device)
     rows, chunks = (torch.arange(8000) * 7919 % 5000).to(device), seeded("chunks", 8000, 3, device=device)
@@ -435,6 +451,9 @@ ERRORS = [
     (lambda: WRITER.seal(CHUNKS, rows=CHUNKS[:, 0] > 0), TypeError, "for each row, got bool [3]"),
     (lambda: WRITER.seal(CHUNKS, last=1), TypeError, "last must be a bool tensor"),
     (lambda: WRITER.seal(CHUNKS, CHUNKS[:, :1]), ValueError, "lengths must be an integer tensor"),
+    (lambda: WRITER.seal(CHUNKS[:2]), ValueError, "the batch must have all 3 rows, got [2]"),
+    (lambda: WRITER.seal(b"text"), TypeError, "chunks must be uint8 [batch, bytes], got bytes"),
+    (lambda: WRITER.seal(CHUNKS[:, :1].expand(3, 2**24 - 15)), ValueError, "at most 16777200 bytes"),
     (lambda: WRITER.leave(2), TypeError, "HPKE leave: rows must be an integer tensor"),
 ]
 

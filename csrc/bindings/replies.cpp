@@ -39,11 +39,12 @@ void start_replies(const Tensor& table, const Column& names, StringHandle cipher
                            call.input(nonce, 12), column<bool>(call, wanted)});
 }
 
-// The results are the chunks, their sizes and, when opening, whether each is authentic.
+// The results are the chunks, their sizes and, when opening, whether each is authentic. Every check and allocation
+// comes before the first launch, so a call that is refused takes no number.
 Call crypt_replies(const Tensor& table, const Column& names, Cipher cipher, const Tensor& chunks, const Column& lengths,
                    const Column& last, bool all_last, bool opening) {
   Call call({chunks});
-  int width = width_of(chunks);
+  int width = within(width_of(chunks), 0, kMaxWidth - (opening ? 0 : kTagBytes), "a chunk's length");
   Records records{.cipher = cipher, .in = call.input(chunks, width), .opening = opening};
   records.out = call.output(opening ? std::max(0, width - kTagBytes) : width + kTagBytes);
   Tensor scratch = call.allocate(call.rows(), sizeof(Turn), ScalarType::Byte, 1);

@@ -152,10 +152,11 @@ class ReplyWriter(_Replies):
 
         A result of length 0 is nothing to send: its row has no reply, or the chunk is empty and not the last.
         """
+        if dispatches_plainly() and (results := tables.seal_as_given(chunks, rows, lengths, last, self._handle)):
+            return Chunks(*results)
         checks = Checks("HPKE seal of replies")
         chunks = bounded(checks, chunks, "chunks", MAX_ROW_BYTES - TAG_BYTES)
-        seal = tables.seal_chunks if dispatches_plainly() else tables.hpke_seal_chunks
-        return Chunks(*seal(*self._step(checks, chunks, rows, lengths, last)))
+        return Chunks(*tables.hpke_seal_chunks(*self._step(checks, chunks, rows, lengths, last)))
 
 
 class ReplyReader(_Replies):

@@ -10,14 +10,13 @@ import secrets
 import threading
 import weakref
 from collections.abc import Sequence
-from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from torchkem import ops
-from torchkem.batch.broadcasting import as_rows, with_batch
+from torchkem.batch.broadcasting import as_rows
 from torchkem.eager import is_capturing, outside_graphs
 from torchkem.hpke.schedule import aead_of, reply_keys, reply_nonce_bytes
 from torchkem.ops.ciphers import TAG_BYTES
@@ -89,16 +88,20 @@ def hpke_join(
 
 
 @outside_graphs
-def seal_chunks(
-    chunks: Tensor, rows: Tensor | None, lengths: Tensor | None, last: Tensor | None, all_last: bool, handle: int
-) -> tuple[Tensor, Tensor]:
-    """The body of the op below, which eager code calls itself: the way through the op is a third of a step's time."""
+def seal_as_given(chunks: Any, rows: Any, lengths: Any, last: Any, handle: int) -> tuple[Tensor, Tensor] | None:
+    """An eager step without the checks and the op below, which would double its time on the host.
+
+    The native op refuses, before it changes anything, whatever is wrong or needs converting. This then gives None.
+    """
     with find(handle) as table:
-        sealed, sizes = ops.seal_replies(
-            table.rows, _flat(rows), table.cipher, as_rows(chunks), _flat(lengths), _flat(last), all_last
-        )
-    batch = chunks.shape[:-1]
-    return with_batch(sealed, batch), with_batch(sizes, batch).squeeze(-1)
+        marks = None if isinstance(last, bool) else last
+        try:
+            if rows is None and getattr(chunks, "shape", ())[:-1] != table.rows.shape[:-1]:
+                return None
+            sealed, sizes = ops.seal_replies(table.rows, rows, table.cipher, chunks, lengths, marks, last is True)
+        except RuntimeError:
+            return None
+    return sealed, sizes.squeeze(1)
 
 
 @with_effects
@@ -106,7 +109,12 @@ def hpke_seal_chunks(
     chunks: Tensor, rows: Tensor | None, lengths: Tensor | None, last: Tensor | None, all_last: bool, handle: int
 ) -> Plan[tuple[Tensor, Tensor]]:
     *batch, width = chunks.shape
-    compute = partial(seal_chunks, chunks, rows, lengths, last, all_last, handle)
+
+    def compute() -> Sequence[Tensor]:
+        with find(handle) as table:
+            streams = table.rows, _flat(rows), table.cipher
+            return ops.seal_replies(*streams, as_rows(chunks), _flat(lengths), _flat(last), all_last)
+
     return Plan([Empty((*batch, width + TAG_BYTES)), Empty(batch, torch.int64)], compute)
 
 
