@@ -1,5 +1,6 @@
 """Batched HPKE. A suite's docstring is its heading."""
 
+import statistics
 from collections.abc import Callable, Iterator
 
 import torch
@@ -107,4 +108,6 @@ def on_one_core(names: list[str]) -> Iterator[Result]:
             target = targets.HPKE_CPU_GAIN * theirs if verb == "open" else None
             yield Result(call, rate, "k/s", target, f"cryptography {theirs:.3g} ({rate / theirs:.1f}x)")
             for aead, others in with_aes.items():
-                yield Result(f"{call}, {aead}", rows / seconds(others[call], "cpu") / 1e3, "k/s", rate)
+                # In turns, since a shared core's speed drifts by more than the ciphers differ.
+                gains = [seconds(run, "cpu", 1) / seconds(others[call], "cpu", 1) for _ in range(9)]
+                yield Result(f"{call}: {aead} over {CHACHA}", statistics.median(gains), "x", 1)

@@ -53,24 +53,46 @@ struct IntegerHash {
 };
 
 #ifdef __AVX2__
-template <int KeyBytes>
+using TwoQuads = uint32_t __attribute__((vector_size(32)));
+
+// A Vector is one block or two.
+template <int KeyBytes, class Vector>
 class NativeCounter {
  public:
-  static constexpr int kBlocks = aes_ni::kBatch;
+  static constexpr int kPerVector = sizeof(Vector) / 16, kBlocks = aes_ni::kBatch * kPerVector;
 
-  NativeCounter(const Records& job, int64_t row) : keys_(job.key[row]) { std::memcpy(&nonce_, job.nonce[row], 12); }
+  NativeCounter(const Records& job, int64_t row) {
+    aes_ni::RoundKeys<KeyBytes> keys(job.key[row]);
+    TORCHKEM_UNROLL
+    for (int i = 0; i < kKeys; ++i) keys_[i] = repeated(keys.of[i]);
+    nonce_ = Quad{word_at(job.nonce[row]), word_at(job.nonce[row] + 4), word_at(job.nonce[row] + 8), 0};
+  }
 
   TORCHKEM_INLINE void make(uint32_t first, Quad (&blocks)[kBlocks]) const {
-    Quad start = nonce_ | Quad{0, 0, 0, swap_bytes(first)};
+    Vector start = repeated(nonce_ | Quad{0, 0, 0, swap_bytes(first)}), batch[aes_ni::kBatch], not_first = ~Vector{};
+    if constexpr (kPerVector == 2) start |= Vector{0, 0, 0, 0, 0, 0, 0, 1 << 24};
     TORCHKEM_UNROLL
-    for (uint32_t i = 0; i < kBlocks; ++i) blocks[i] = start | Quad{0, 0, 0, i << 24};
-    if (first == 0) blocks[0] = Quad{};
-    aes_ni::encrypt(keys_.of, blocks);
+    for (uint32_t i = 0; i < aes_ni::kBatch; ++i) batch[i] = start | repeated(Quad{0, 0, 0, i * kPerVector << 24});
+    for (int i = 0; i < 4; ++i) not_first[i] = 0;
+    if (first == 0) batch[0] &= not_first;
+    aes_ni::encrypt(keys_, batch);
+    TORCHKEM_UNROLL
+    for (int i = 0; i < aes_ni::kBatch; ++i) store(blocks + i * kPerVector, batch[i]);
   }
 
  private:
-  aes_ni::RoundKeys<KeyBytes> keys_;
-  Quad nonce_ = {};
+  static constexpr int kKeys = aes::rounds_for(KeyBytes) + 1;
+
+  static TORCHKEM_INLINE Vector repeated(Quad block) {
+    if constexpr (kPerVector == 1) {
+      return block;
+    } else {
+      return (Vector)_mm256_broadcastsi128_si256((__m128i)block);
+    }
+  }
+
+  Vector keys_[kKeys];
+  Quad nonce_;
 };
 
 // Up to eight blocks, each times its power of H, share a reduction.
@@ -131,8 +153,9 @@ class Gcm {
   void apply(const uint8_t* in, uint8_t* out, int size, uint32_t keep) {
     auto mix = [&](const Quad* pad, int blocks) {
       int count = least(size, 16 * blocks), at = 0;
-      for (; at + 16 <= count; at += 16) store(out + at, (load<Quad>(in + at) ^ *pad++) & keep);
-      for (; at < count; ++at) out[at] = (in[at] ^ reinterpret_cast<const uint8_t*>(pad)[at % 16]) & keep;
+      auto bytes = reinterpret_cast<const uint8_t*>(pad);
+      for (; at + 16 <= count; at += 16) store(out + at, (load<Quad>(in + at) ^ load<Quad>(bytes + at)) & keep);
+      for (; at < count; ++at) out[at] = (in[at] ^ bytes[at]) & keep;
       in += count, out += count, size -= count;
     };
     mix(first_ + 2, kBlocks - 2);
@@ -144,20 +167,25 @@ class Gcm {
   }
 
   Pair tag(const uint8_t* aad, int aad_size, const uint8_t* body, int size, uint8_t* copy) const {
-    if (copy) {
-      std::memcpy(copy, body, size);
-      asm volatile("" : : : "memory");  // or a compiler may read the original in place of the copy
-    }
     Hash hash(ghash::element(Pair(first_[0])[0], Pair(first_[0])[1]));
     absorb(hash, aad, aad_size);
-    absorb(hash, copy ? copy : body, size);
+    // A strip at a time, so that hashing one hides the wait for the next.
+    for (int at = 0; at < size; at += kStripBytes) {
+      int count = least(size - at, kStripBytes);
+      if (copy) {
+        count == kStripBytes ? std::memcpy(copy + at, body + at, kStripBytes)
+                             : std::memcpy(copy + at, body + at, count);
+        asm volatile("" : : : "memory");  // or a compiler may read the original in place of the copy
+      }
+      absorb(hash, (copy ? copy : body) + at, count);
+    }
     Pair lengths = as_block(ghash::lengths(aad_size, size));
     hash.absorb(reinterpret_cast<const uint8_t*>(&lengths), 1);
     return as_block(hash.sum) ^ Pair(first_[1]);
   }
 
  private:
-  static constexpr int kBlocks = Counter::kBlocks;
+  static constexpr int kBlocks = Counter::kBlocks, kStripBytes = 128;
 
   static Pair as_block(Element x) {
     return Pair{swap_bytes(static_cast<uint64_t>(x >> 64)), swap_bytes(static_cast<uint64_t>(x))};
@@ -177,13 +205,20 @@ class Gcm {
   Quad first_[kBlocks];
 };
 
+#ifdef __AVX2__
+template <class Vector>
+void run_natively(const Records& job, Range rows) {
+  if (job.cipher == Cipher::aes_128_gcm) return crypt_records<Gcm<NativeCounter<16, Vector>, NativeHash>>(job, rows);
+  crypt_records<Gcm<NativeCounter<32, Vector>, NativeHash>>(job, rows);
+}
+#endif
+
 }  // namespace
 
 void run_aes_gcm(const Records& job, Range rows) {
 #ifdef __AVX2__
   if (aes_ni::available() && __builtin_cpu_supports("pclmul")) {
-    if (job.cipher == Cipher::aes_128_gcm) return crypt_records<Gcm<NativeCounter<16>, NativeHash>>(job, rows);
-    return crypt_records<Gcm<NativeCounter<32>, NativeHash>>(job, rows);
+    return (aes_ni::available_for_pairs() ? run_natively<TwoQuads> : run_natively<Quad>)(job, rows);
   }
 #endif
   crypt_records<Gcm<SlicedCounter, IntegerHash>>(job, rows);
