@@ -81,8 +81,6 @@ def few_enough(checks: Checks, batch: Sequence[int]) -> None:
 
 def per_row(checks: Checks, value: object, name: str, batch: Sequence[int], dtype: torch.dtype = torch.int64) -> Tensor:
     """Integers of any dtype, or bools, as `dtype` in the batch shape."""
-    if isinstance(value, Tensor) and value.dtype is dtype and value.shape == batch:
-        return value
     kind = "a bool" if dtype is torch.bool else "an integer"
     wanted = f"{name} must be {kind} tensor with a value for each row"
     value = checks.tensor(value, wanted, (dtype,) if dtype is torch.bool else _INTEGERS)

@@ -36,8 +36,11 @@ class TwoStage(NamedTuple):
 
     id: int
     Nh: int
-    max_export_bytes: int
     max_info_bytes: None = None
+
+    @property
+    def max_export_bytes(self) -> int:
+        return 255 * self.Nh
 
     def schedule(self, prefix: bytes, shared_secret: Tensor, info: bytes, Nk: int) -> Secrets:
         """KeySchedule of RFC 9180, section 5.1."""
@@ -95,9 +98,9 @@ class OneStage(NamedTuple):
 
 
 KDFS: dict[str, TwoStage | OneStage] = {
-    "hkdf-sha256": TwoStage(0x0001, 32, 255 * 32),
-    "hkdf-sha384": TwoStage(0x0002, 48, 255 * 48),
-    "hkdf-sha512": TwoStage(0x0003, 64, 255 * 64),
+    "hkdf-sha256": TwoStage(0x0001, 32),
+    "hkdf-sha384": TwoStage(0x0002, 48),
+    "hkdf-sha512": TwoStage(0x0003, 64),
     "shake128": OneStage(0x0010, 32, ops.shake128),
     "shake256": OneStage(0x0011, 64, ops.shake256),
 }

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from torchkem import torch_internals
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LIBRARY = torch.library.Library("torchkem", "DEF")
@@ -74,6 +76,17 @@ def _explain_failed_allocation(message: str) -> None:
 def native_writing(*arguments: str) -> Callable[[Function], Function]:
     """`native`, for an op that writes into these arguments."""
     return lambda fake: native(fake, arguments)
+
+
+def as_effect(declare: Callable[..., Function], function: Callable[..., Any]) -> Function:
+    """declare(function), as an op whose every call must run.
+
+    torch.compile would merge two calls, or freeze one, without both the tag and the effect. torch.jit would do the same
+    without the conservative alias analysis.
+    """
+    op = declare(function, tags=(torch.Tag.nondeterministic_seeded,), alias_analysis="CONSERVATIVE")
+    torch_internals.register_effect(f"torchkem::{function.__name__}", torch_internals.ORDERED_EFFECT, lib=LIBRARY)
+    return op
 
 
 def result(operands: Sequence[Tensor], width: int, dtype: torch.dtype = torch.uint8) -> Tensor:

@@ -7,9 +7,8 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, get_args
 import torch
 from torch import Tensor
 
-from torchkem import torch_internals
 from torchkem.eager import outside_graphs
-from torchkem.ops.library import LIBRARY, define
+from torchkem.ops.library import LIBRARY, as_effect, define
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -55,9 +54,7 @@ def opaque(planner: Callable[Parameters, Plan[Result]], **options: Any) -> Calla
 
 def with_effects(planner: Callable[Parameters, Plan[Result]]) -> Callable[Parameters, Result]:
     """`opaque`, for a body that changes something besides its results. No compiler drops, merges or reorders it."""
-    op = opaque(planner, tags=(torch.Tag.nondeterministic_seeded,), alias_analysis="CONSERVATIVE")
-    torch_internals.register_effect(f"torchkem::{planner.__name__}", torch_internals.ORDERED_EFFECT, lib=LIBRARY)
-    return op
+    return as_effect(opaque, planner)
 
 
 def _one_or_tuple(results: list[Tensor]) -> Tensor | tuple[Tensor, ...]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchkem import torch_internals
 from torchkem.eager import fx_tracers, outside_graphs
-from torchkem.ops.library import LIBRARY, native
+from torchkem.ops.library import LIBRARY, as_effect, native
 
 SEED_BYTES = 32
 BLOCK_BYTES = 64
@@ -45,10 +45,7 @@ def _refuse_symbolic_trace(keys: torch.DispatchKeySet, anchor: Tensor) -> Tensor
     return torch.ops.torchkem.entropy.default.redispatch(keys & _BACKENDS, anchor)
 
 
-# torch.compile would merge two draws, or freeze one, without both the tag and the effect.
-# torch.jit would do the same without the conservative alias analysis.
-entropy = native(entropy, tags=(torch.Tag.nondeterministic_seeded,), alias_analysis="CONSERVATIVE")
-torch_internals.register_effect("torchkem::entropy", torch_internals.ORDERED_EFFECT, lib=LIBRARY)
+entropy = as_effect(native, entropy)
 LIBRARY.impl("entropy", _refuse_vmap, "FuncTorchVmapMode")
 # A kernel, and not a wrapper, since a graph that is traced again calls the op itself.
 LIBRARY.impl("entropy", _refuse_symbolic_trace, "BackendSelect", with_keyset=True)
