@@ -112,7 +112,7 @@ def hpke(kdf, aead, secret, device):
 
     def call():
         sealed = suite.seal(public_key, records, b"info", aad, lengths)
-        return suite.open(secret_key, sealed ^ secret.forged, b"info", aad, lengths + suite.overhead).records
+        return sealed, suite.open(secret_key, sealed ^ secret.forged, b"info", aad, lengths + suite.overhead).records
 
     return call
 

@@ -79,11 +79,14 @@ def check_under_valgrind(trees, schemes, folder):
     run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
     assert run.returncode == 0, run.stderr[-4000:]
-    for build, findings in zip(builds, json.loads(run.stdout), strict=True):
+    reports = json.loads(run.stdout)
+    for build, findings in zip(builds, reports, strict=True):
         faulty = [label for label, found in findings.items() if found["errors"]]
         assert faulty == ["planted branch", "planted address", "planted division"], f"{build}\n{run.stderr[:8000]}"
         # A result that is not secret would mean that the marks were lost on the way, or too much was declassified.
         assert all(found["secret result"] for label, found in findings.items() if label not in faulty), build
+        # Valgrind hides VAES, so on a processor that has it, only this checks the bytes of plain AES-NI.
+        assert [label for label, found in findings.items() if found["digest"] != reports[0][label]["digest"]] == []
 
 
 @pytest.mark.early

@@ -6,6 +6,7 @@ schemes. It prints what it finds in each build, as JSON.
 
 import ctypes
 import gc
+import hashlib
 import json
 import multiprocessing
 import os
@@ -26,6 +27,11 @@ def mark(tensor, secret=True):
         assert row.is_contiguous()
         marks.mark(row.data_ptr(), row.nbytes, secret)
     return tensor
+
+
+def digest(results):
+    copies = (mark(one.clone(memory_format=torch.contiguous_format), secret=False) for one in results)
+    return hashlib.sha256(b"".join(one.numpy().tobytes() for one in copies)).hexdigest()
 
 
 def planted_division(secret, device):
@@ -55,9 +61,10 @@ def check(build):
         marks.resume_reports()
         result = call()
         marks.pause_reports()
-        last = result if isinstance(result, torch.Tensor) else result[-1]
+        *others, last = torch.utils._pytree.tree_leaves(result)
         reached = marks.is_secret(last.data_ptr() + last.nbytes - 1) or marks.is_secret(last.data_ptr())
-        findings[label] = {"errors": marks.error_count() - before, "secret result": reached}
+        errors = marks.error_count() - before
+        findings[label] = {"errors": errors, "secret result": reached, "digest": digest([*others, last])}
     return findings
 
 
