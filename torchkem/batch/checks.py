@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +19,11 @@ _ROWS_NAMED = 5
 
 def describe(tensor: Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
+
+
+def describe_fields(result: NamedTuple) -> str:
+    """The repr of a tuple of tensors, without their values, which may be secret."""
+    return f"{type(result).__name__}({', '.join(f'{name}={describe(one)}' for name, one in result._asdict().items())})"
 
 
 def failed_rows(valid: Tensor) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.batch.checks import Checks, describe
+from torchkem.batch.checks import Checks, describe_fields
 from torchkem.eager import dispatches_plainly, outside_graphs
 from torchkem.hpke import tables
 from torchkem.hpke.checks import MAX_LABEL_BYTES, MAX_ROW_BYTES, MAX_ROWS, bounded, few_enough, per_row, public_bytes
@@ -31,7 +31,7 @@ class OpenedChunks(NamedTuple):
     ok: Tensor
 
     def __repr__(self) -> str:
-        return f"OpenedChunks({', '.join(f'{name}={describe(one)}' for name, one in self._asdict().items())})"
+        return describe_fields(self)
 
 
 class OfSuite(Protocol):

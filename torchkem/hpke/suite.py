@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchkem import ops
 from torchkem.batch import replay
 from torchkem.batch.broadcasting import as_rows
-from torchkem.batch.checks import describe
+from torchkem.batch.checks import describe, describe_fields
 from torchkem.errors import quoted
 from torchkem.hpke import calls
 from torchkem.hpke.checks import SuiteChecks
@@ -28,7 +28,7 @@ class Opened(NamedTuple):
     ok: Tensor
 
     def __repr__(self) -> str:
-        return f"Opened(records={describe(self.records)}, ok={describe(self.ok)})"
+        return describe_fields(self)
 
 
 class Requested(NamedTuple):

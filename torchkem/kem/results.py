@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torchkem.batch.checks import describe
+from torchkem.batch.checks import describe_fields
 
 
 class KeyPair(NamedTuple):
@@ -12,7 +12,7 @@ class KeyPair(NamedTuple):
     secret_key: Tensor
 
     def __repr__(self) -> str:
-        return f"KeyPair(public_key={describe(self.public_key)}, secret_key={describe(self.secret_key)})"
+        return describe_fields(self)
 
 
 class Encapsulation(NamedTuple):
@@ -20,4 +20,4 @@ class Encapsulation(NamedTuple):
     shared_secret: Tensor
 
     def __repr__(self) -> str:
-        return f"Encapsulation(ciphertext={describe(self.ciphertext)}, shared_secret={describe(self.shared_secret)})"
+        return describe_fields(self)
