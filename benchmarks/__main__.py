@@ -12,6 +12,7 @@ from benchmarks import (
     batches,
     checkpoints,
     distributed,
+    dsa,
     growth,
     kems,
     latency,
@@ -42,6 +43,8 @@ SUITES = {
     "published": published.gains,
     "cpu": kems.on_one_core,
     "threads": kems.on_two_threads,
+    "dsa-gpu": dsa.on_gpu,
+    "dsa-cpu": dsa.on_one_core,
     "records-gpu": records.on_gpu,
     "replies-gpu": records.replies_on_gpu,
     "records-cpu": records.on_one_core,
@@ -57,11 +60,13 @@ SUITES = {
     "distributed": distributed.on_two_ranks,
     "growth": growth.with_size,
     "stages": kems.stages,
+    "dsa-stages": dsa.stages,
 }
 CPU_SUITES = [
     "cpu",
     "latency-cpu",
     "threads",
+    "dsa-cpu",
     "records-cpu",
     "checkpoints-cpu",
     "signatures-cpu",
@@ -90,7 +95,7 @@ def main() -> None:
     machine = f"{describe()}\n{'processor':<14}{processor_name()}"
     print(machine)
     results: list[tuple[str, Result]] = []
-    for suite in options.suites or [name for name in runnable if name != "stages"]:
+    for suite in options.suites or [name for name in runnable if not name.endswith("stages")]:
         print(f"\n{SUITES[suite].__doc__}")
         print_row("", "measured", "target", "ratio", "peer")
         for result in SUITES[suite](options.scheme):

@@ -1,7 +1,5 @@
 """Whole KEM calls, with their randomness and key checks. A suite's docstring is its heading."""
 
-import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -10,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey
 
 import torchkem
 from benchmarks import targets
-from benchmarks.measure import Result, millions_per_second, scratch_gib, seconds, threads
+from benchmarks.measure import Result, kernel_times, millions_per_second, scratch_gib, seconds, threads
 from benchmarks.products import auto_against_engines
 from benchmarks.targets import CALLS, batch_of
 
@@ -60,17 +58,7 @@ def stages(names: list[str]) -> Iterator[Result]:
     """Each kernel's time per row, in the calls on the GPU."""
     for name in names:
         for call, run in public_calls(name, batch_of(name), "cuda").items():
-            run()
-            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
-                run()
-                torch.cuda.synchronize()
-            times: Counter[str] = Counter()
-            for event in profile.key_averages():
-                kernel = re.sub(r"void |\(anonymous namespace\)::|\w+::", "", event.key).partition("(")[0][:40]
-                times[kernel] += event.device_time_total * 1e3 / batch_of(name)
-            for kernel, time in times.most_common():
-                if time >= 0.05:
-                    yield Result(f"{name} {call}: {kernel}", time, "ns")
+            yield from kernel_times(f"{name} {call}", run, batch_of(name))
 
 
 def yardstick() -> dict[str, float]:

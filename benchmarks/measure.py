@@ -4,6 +4,7 @@ import platform
 import re
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -56,6 +57,19 @@ def scratch_gib(call: Callable[[], object]) -> float:
     torch.cuda.reset_peak_memory_stats()
     _results = call()
     return (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2**30
+
+
+def kernel_times(case: str, call: Callable[[], object], rows: int) -> Iterator[Result]:
+    """Each kernel's time per row."""
+    call()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
+        call()
+        torch.cuda.synchronize()
+    times: Counter[str] = Counter()
+    for event in profile.key_averages():
+        kernel = re.sub(r"void |\(anonymous namespace\)::|\w+::", "", event.key).partition("(")[0][:40]
+        times[kernel] += event.device_time_total * 1e3 / rows
+    yield from (Result(f"{case}: {kernel}", spent, "ns") for kernel, spent in times.most_common() if spent >= 0.05)
 
 
 @contextmanager

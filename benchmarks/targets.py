@@ -120,6 +120,17 @@ SAVE_SHARE = 0.9  # of the rate of plain writes to one file
 PAUSE_MS, DCP_PAUSE_MS = {"host": 160, "device": 20}, 60  # the second is added to the first
 EXTRA_MIB = 1024
 
+DSA_BATCH = 131_072
+DSA_CPU_GAIN = 2  # over `cryptography`
+# Beside a target is cuPQC's rate on an RTX A4000, scaled to an H100 by its ML-KEM keygen on both cards.
+DSA_RATES = {
+    ("ml-dsa-65", "keygen"): (12, 7.3),
+    ("ml-dsa-65", "sign"): (3.5, 1.1),
+    ("ml-dsa-65", "verify"): (12, 4.5),
+    ("ml-dsa-65", "prepared sign"): (5, None),
+    ("ml-dsa-65", "prepared verify"): (40, None),
+}
+
 
 def batch_of(name: str, device: str = "cuda") -> int:
     """FrodoKEM and its relatives cost about a hundred times as much as the others, so their batches are smaller."""

@@ -1,6 +1,7 @@
 """Helpers that the tests share."""
 
 import functools
+import gzip
 import hashlib
 import json
 from pathlib import Path
@@ -121,7 +122,8 @@ def all_distinct(*secrets):
 def shared_json(path):
     if not (SHARED / path).exists():
         pytest.skip(f"../shared/{path} is absent")
-    return json.loads((SHARED / path).read_text())
+    with (gzip.open if path.endswith(".gz") else open)(SHARED / path, "rb") as file:
+        return json.load(file)
 
 
 def known_answers(name):

@@ -18,7 +18,7 @@ LAYERS = [
     "signing",
     "age",
     "hpke key_files products",
-    "host kem key_input",
+    "dsa host kem key_input",
     "batch",
     "rings",
     "ops",

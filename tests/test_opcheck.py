@@ -4,15 +4,16 @@ import pytest
 import torch
 from support import misaligned, seeded
 
-from torchkem.kem import calls  # noqa: F401 (defines the KEM calls)
+import torchkem
 
+DSA = torchkem.dsa.get("ml-dsa-44")
 CUDA_ONLY = {"limb_windows", "multiply_windows", "join_limbs"}
 QUERIES = {"cpu_level", "has_cuda"}
 # The tests of each family have their cases.
 NOT_BY_ROW = {"entropy", "short_constant", "seal_chunks", "open_chunks", "blake3_pieces"}
 NOT_BY_ROW |= {"start_replies", "seal_replies", "open_replies"}
 CALLS = {"keygen", "encaps", "decaps", "is_valid_public_key", "batched_matmul", "convolve_batch"}
-CALLS |= {"hpke_seal", "hpke_open", "hpke_exporter_secret", "hpke_export"}
+CALLS |= {"hpke_seal", "hpke_open", "hpke_exporter_secret", "hpke_export", "dsa_keygen", "dsa_sign", "dsa_verify"}
 OPS = {name.partition("::")[2] for name in torch._C._dispatch_get_all_op_names() if name.startswith("torchkem::")}
 OPS -= {"wipe", "discard"}  # which compute nothing; see test_wiping.py
 OPS -= {"all_true", "replay_call", "start_recording", "stop_recording"}  # which no graph holds; see test_replay.py
@@ -26,28 +27,41 @@ def samples(device, rows=6):
     def poly(rows=rows):
         return data(512, torch.int16, rows)
 
+    def transforms(count, rows=rows):
+        return data(256 * count, torch.int32, rows)
+
     matrix, noise = data(1024, torch.int16, 2), data(512, torch.int8)
     engine = "tensor_core" if device == "cuda" else "cpu"
     suite, lengths = "x-wing hkdf-sha256 chacha20-poly1305", data(1, torch.int64)
     table, names = data(64, rows=2), data(1, torch.int64)[:, 0]
     table[:, 56] = 1  # live
+    a_hat, (public_key, secret_key) = transforms(16, 2), DSA.keygen(coins=data(32, rows=2))
     return {
         "entropy": (data(1),),
         "expand_seed": (data(32, rows=1), 5, rows, 2),
-        "sponge": ([data(5), data(200, rows=2)], 136, 6, 32),
+        "sponge": ([data(5), data(200, rows=2)], 136, 6, 32, lengths),
         "hash_sha2": (data(32), [data(5), data(200, rows=2)], 48),
         "blake3_pieces": ([data(5), data(200, rows=20)],),
         "short_constant": (data(1), [0, 255]),
-        "rows_equal": (data(32), data(32, rows=2)),
+        "rows_equal": (data(32), data(32, rows=2), data(1, torch.bool)),
         "combine": (poly(), 3, poly(2), -1, 8, 2, True),
         "concat": ([data(5), data(200, rows=2)],),
         "select_if_equal": (data(48), data(48), data(32), data(32)),
         "sample_uniform": (data(32), 2, 3329),
         "sample_cbd": (data(32), 2, 0, 3),
         "fields_below": (data(768), 3329),
-        "ntt_key_product": (matrix, noise, noise, 256, False, data(32)),
-        "ntt_encrypt_product": (matrix, data(768, rows=2), noise, data(768, torch.int8), data(32), 256, True),
+        "ntt_key_product": (matrix, noise, noise, 256, 3329, False, data(32)),
+        "ntt_encrypt_product": (matrix, data(768, rows=2), noise, data(768, torch.int8), data(32), 256, 3329, True),
         "ntt_decrypt_product": (data(768, rows=2), data(768)),
+        "sample_secrets": (data(64), 6),
+        "sample_challenge": (data(48), 49),
+        "transform_fields": (data(640), 4, 4, -1, True),
+        "dsa_key_product": (a_hat, data(768), data(32, rows=2), 4),
+        "dsa_sign_loop": (a_hat, *(transforms(count) * 0 for count in (2, 2, 4)), data(64, rows=2), data(64), 4),
+        "dsa_recover": (a_hat, transforms(4, 2), transforms(1), data(2420), 4),
+        "dsa_keygen": (DSA.name, data(32, rows=1), True, [2, rows]),
+        "dsa_sign": (DSA.name, [secret_key[:1]], False, data(40), None, [0, 255], data(32), False),
+        "dsa_verify": (DSA.name, [public_key[:1]], False, data(64), None, None, data(2420)),
         "sample_ternary": (data(508), 509, True),
         "sample_fixed_weight": (data(1905), 509, 254),
         "pack_trits": (poly(), 509),

@@ -56,6 +56,21 @@ def test_sponge_reads_segments_at_any_alignment(device, name, layout, count):
     check_sponge(name, make_segments(layout, count, device))
 
 
+@pytest.mark.parametrize("name", SPONGES)
+@pytest.mark.parametrize("layout", [[(400, 0)], [(64, 0), (3, 1), (400, 5)], [(136, 0), (0, 0)]], ids=str)
+def test_sponge_takes_a_length_for_each_row(device, name, layout):
+    width, before = layout[-1][0], sum(size for size, _ in layout[:-1])
+    lengths = [-(1 << 63), -1, 1 << 32, *(i * 173 % 403 for i in range(403))]
+    parts = make_segments(layout, len(lengths), device)
+    messages = zip(byte_rows(torch.cat(parts, dim=1)), lengths, strict=True)
+    expected = digests(name, [message[: before + min(max(length, 0), width)] for message, length in messages])
+
+    for copies in (1, 3) if device == "cuda" else (1,):  # a warp for each row, and a thread
+        column = torch.tensor(lengths * copies, device=device)[:, None]
+        copied = parts if copies == 1 else [part.repeat(copies, 1) for part in parts]
+        assert byte_rows(ops.sponge(copied, *SPONGES[name], column)) == expected * copies
+
+
 SHA2_BLOCKS = {32: 64, 48: 128, 64: 128}  # by the digest's size
 
 

@@ -36,20 +36,20 @@ def transformed(y):
 def check_key_product(n, cases, device):
     a, s, e = zip(*cases, strict=True)
     s, e = tensor(s, torch.int8, device), tensor(e, torch.int8, device)
-    results = ops.ntt_key_product(tensor(a, torch.int16, device), s, e, n)
+    results = ops.ntt_key_product(tensor(a, torch.int16, device), s, e, n, Q)
     assert list(zip(*map(byte_rows, results), strict=True)) == [newhope.key_product(*case) for case in cases]
 
 
 def check_encrypt_product(n, cases, device):
     a, b_hat, t, e, m = zip(*cases, strict=True)
     t, e = tensor(t, torch.int8, device), tensor(e, torch.int8, device)
-    results = ops.ntt_encrypt_product(tensor(a, torch.int16, device), rows(b_hat, device), t, e, rows(m, device), n)
+    results = ops.ntt_encrypt_product(tensor(a, torch.int16, device), rows(b_hat, device), t, e, rows(m, device), n, Q)
     assert byte_rows(results) == [newhope.encrypt_product(*case) for case in cases]
 
 
 def check_decrypt_product(n, cases, device):
     s_hat, c = zip(*cases, strict=True)
-    messages = byte_rows(ops.ntt_decrypt_product(rows(s_hat, device), rows(c, device), n))
+    messages = byte_rows(ops.ntt_decrypt_product(rows(s_hat, device), rows(c, device), n, Q))
     assert messages == [newhope.decrypt(*case) for case in cases]
     return messages
 
@@ -58,14 +58,14 @@ def check_decrypt_product(n, cases, device):
 def test_uniform_sampler_reads_as_many_blocks_as_it_needs(device, n, bound):
     rho = seeded("rho", 9, 32, device=device)
     expected = [newhope.uniform(n, one, bound) for one in byte_rows(rho)]
-    assert torch.equal(ops.sample_uniform(rho, 1, bound, n), tensor(expected, torch.int16, device))
+    assert torch.equal(ops.sample_uniform(rho, 1, bound, n, Q), tensor(expected, torch.int16, device))
 
 
 def test_uniform_sampler_keeps_only_words_below_its_bound(device, n):
     rho = seeded("rho", 1, 32, device=device)
     word = int(max(newhope.words(as_bytes(rho), 0, 8)))
     for bound in (word, word + 1):
-        sampled = ops.sample_uniform(rho, 1, bound, n)[0].cpu().numpy().view(np.uint16)
+        sampled = ops.sample_uniform(rho, 1, bound, n, Q)[0].cpu().numpy().view(np.uint16)
         assert list(sampled) == list(newhope.uniform(n, as_bytes(rho), bound))
         assert (word in sampled[:8]) == (bound > word)
 
@@ -74,7 +74,7 @@ def test_uniform_sampler_keeps_only_words_below_its_bound(device, n):
 def test_noise_sampler(device, n, first, count):
     seed = seeded("seed", 11, 32, device=device)
     expected = [[newhope.noise(n, one, first + i) for i in range(count)] for one in byte_rows(seed)]
-    assert torch.equal(ops.sample_cbd(seed, 8, first, count, n), tensor(expected, torch.int8, device))
+    assert torch.equal(ops.sample_cbd(seed, 8, first, count, n, Q), tensor(expected, torch.int8, device))
 
 
 def test_key_product_with_extreme_operands(device, n):
@@ -149,16 +149,17 @@ def calls(n, device):
 def test_fake_kernels_and_alignment(device, n):
     for op, *arguments in calls(n, device):
         native = getattr(torch.ops.torchkem, op.__name__).default
-        assert torch.library.opcheck(native, (*arguments, n), test_utils=("test_schema", "test_faketensor"))
+        assert torch.library.opcheck(native, (*arguments, n, Q), test_utils=("test_schema", "test_faketensor"))
         moved = [misaligned(one) if isinstance(one, torch.Tensor) else one for one in arguments]
-        torch.testing.assert_close(op(*moved, n), op(*arguments, n), rtol=0, atol=0)
+        torch.testing.assert_close(op(*moved, n, Q), op(*arguments, n, Q), rtol=0, atol=0)
 
 
 def test_arguments_of_another_ring_are_refused(device, n):
-    for (op, *arguments), other in itertools.product(calls(n, device), (0, 256, 768, 2048)):
+    rings = (0, Q), (256, Q), (768, Q), (2048, Q), (n, 3329), (n, 8380417), (256, 7681)
+    for (op, *arguments), other in itertools.product(calls(n, device), rings):
         with pytest.raises(RuntimeError, match="torchkem: "):
-            op(*arguments, other)
+            op(*arguments, *other)
     seed = seeded("seed", 1, 32, device=device)
     for op, *arguments in [(ops.sample_uniform, 2, 5 * Q), (ops.sample_uniform, 1, 65536), (ops.sample_cbd, 2, 0, 1)]:
         with pytest.raises(RuntimeError, match="torchkem: "):
-            op(seed, *arguments, n)
+            op(seed, *arguments, n, Q)

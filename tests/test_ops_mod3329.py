@@ -17,8 +17,8 @@ every_rank = pytest.mark.parametrize("k", [2, 3, 4])
 
 
 def on_each_engine(op, *operands):
-    results = op(*operands, 256, False)
-    torch.testing.assert_close(op(*operands, 256, True), results, rtol=0, atol=0)
+    results = op(*operands, 256, Q, False)
+    torch.testing.assert_close(op(*operands, 256, Q, True), results, rtol=0, atol=0)
     return results
 
 

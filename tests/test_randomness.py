@@ -5,6 +5,7 @@ import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -17,7 +18,7 @@ from torchkem.batch import running
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 SCHEMES = REPRESENTATIVE
-KEM = torchkem.get("ml-kem-512")
+KEM, DSA = torchkem.get("ml-kem-512"), torchkem.dsa.get("ml-dsa-44")
 
 
 class TwoDraws(torch.nn.Module):
@@ -26,11 +27,16 @@ class TwoDraws(torch.nn.Module):
     def __init__(self, device):
         super().__init__()
         self.encapsulate = KEM.encapsulator(KEM.keygen(device=device).public_key)
+        self.signing_key = DSA.keygen(device=device).secret_key
+        self.sign = DSA.signer(self.signing_key)
 
     def forward(self, x):
         secrets = [self.encapsulate(x.shape[0]).shared_secret for _ in range(2)]
         keys = [KEM.keygen(2, device=x.device).secret_key[:, -32:] for _ in range(2)]
-        return torch.cat(secrets + keys)
+        keys += [DSA.keygen(2, device=x.device).secret_key[:, 32:64] for _ in range(2)]
+        messages = torch.zeros(2, 4, dtype=torch.uint8, device=x.device)
+        signatures = [self.sign(messages) for _ in range(2)] + [DSA.sign(self.signing_key, messages) for _ in range(2)]
+        return torch.cat(secrets + keys + [signature[:, :32] for signature in signatures])
 
 
 def test_every_row_and_slice_gets_its_own_coins(kem, device, monkeypatch):
@@ -42,6 +48,22 @@ def test_every_row_and_slice_gets_its_own_coins(kem, device, monkeypatch):
 
     assert all_distinct(public_key)
     assert all_distinct(secret_key[..., -32:], *(result.shared_secret for result in secrets))
+
+
+@pytest.mark.parametrize("slice_rows", [None, 7])
+def test_every_signature_is_hedged(device, monkeypatch, slice_rows):
+    monkeypatch.setattr(torchkem.batch.replay, "ENABLED", True)
+    if slice_rows:
+        monkeypatch.setattr(running, "slice_rows", lambda *_: slice_rows)
+    secret_key = DSA.keygen(device=device).secret_key
+    messages, signer = secret_key.new_zeros(64).expand(3, 9, -1), DSA.signer(secret_key)
+    calls = [partial(DSA.sign, secret_key), partial(DSA.sign_mu, secret_key), signer]
+
+    assert all_distinct(*(sign(messages) for sign in calls for _ in range(4)))
+    with pytest.raises(RuntimeError, match="cannot draw randomness under vmap"):
+        torch.vmap(signer)(messages)
+    with pytest.raises(RuntimeError, match="cannot draw randomness under torch"):
+        torch.fx.symbolic_trace(lambda: DSA.sign(secret_key, messages))
 
 
 def test_torch_generators_are_neither_used_nor_advanced(device):

@@ -250,3 +250,31 @@ def test_opcheck(device):
     secret, result = seeded("secret", 1, 32, device=device), seeded("result", 3, 5, device=device)
     for op, arguments in [(torch.ops.torchkem.wipe, ([secret],)), (torch.ops.torchkem.discard, (secret, result))]:
         assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
+
+
+def test_signing_leaves_no_seed_of_its_masks(device):
+    dsa, mu, coins = (
+        torchkem.dsa.get("ml-dsa-44"),
+        seeded("mu", 3, 64, device=device),
+        seeded("rnd", 3, 32, device=device),
+    )
+    secret_key = seeded_keys(dsa, device=device).secret_key
+    seeds = byte_rows(ops.shake256(secret_key[None, 32:64], coins, mu, size=64))
+    with Memory() as memory:
+        dsa.sign_mu(secret_key, mu, coins), dsa.sign_mu(secret_key, mu)
+    assert len(memory.seeds) == 1 and memory.holding(seeds) == []
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("rows", [5, 9000])
+def test_signing_leaves_no_attempt_in_its_workspace(rows):
+    scheme = torchkem.dsa.get("ml-dsa-65")._scheme
+    _, _, *key = scheme.prepare_secret_key(scheme.keygen(seeded("key", 1, 32, device="cuda"))[1])
+    mu = seeded("mu", rows, 64, device="cuda")
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
+        start = torch.full([1 << 29], 255, dtype=torch.uint8, device="cuda").data_ptr()
+        ops.dsa_sign_loop(*key, mu, mu, scheme.k)[0].fill_(255)
+        freed = torch.empty(1 << 29, dtype=torch.uint8, device="cuda")
+
+    assert freed.data_ptr() == start and (freed == 0).sum() > 10_000 * rows
+    assert ((freed != 0) & (freed != 255)).sum() <= 4  # the counter of rows

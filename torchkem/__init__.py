@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from torchkem import hpke
+from torchkem import dsa, hpke
 from torchkem.age.file import open as open  # not in __all__, or `import *` would hide the built-in
 from torchkem.age.keys import Identity, Recipient
 from torchkem.checkpoint import async_save, load, safe_open, save, seal, unseal
@@ -42,6 +42,7 @@ __all__ = [
     "async_save",
     "convolve",
     "dcp",
+    "dsa",
     "get",
     "hpke",
     "load",

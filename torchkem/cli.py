@@ -66,8 +66,8 @@ def _print_public_keys(options: argparse.Namespace) -> None:
         from torchkem.key_files import load_key, public_pem
 
         ask = partial(terminal.ask_passphrase, options.public_of)
-        key = load_key(_file(options.public_of), ask, storage_options=options.storage_options)
-        _write_key(options, public_pem(key.kem.name, key.public_key))
+        scheme, public_key, _ = load_key(_file(options.public_of), ask, storage_options=options.storage_options)
+        _write_key(options, public_pem(scheme.name, public_key))
     else:
         recipients = _recipients_of(_keys(Identity, [options.public_of], options))
         _write_key(options, "".join(f"{one}\n" for one in recipients))

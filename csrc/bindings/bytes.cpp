@@ -6,21 +6,26 @@
 namespace torchkem::bindings {
 namespace {
 
-Tensor sponge(const std::vector<Tensor>& message, int64_t rate, int64_t suffix, int64_t size) {
-  Call call(message);
+std::vector<Tensor> with(std::vector<Tensor> operands, const std::optional<Tensor>& another) {
+  if (another) operands.push_back(*another);
+  return operands;
+}
+
+Tensor sponge(const std::vector<Tensor>& message, int64_t rate, int64_t suffix, int64_t size,
+              const std::optional<Tensor>& lengths) {
+  Call call(with(message, lengths));
   STD_TORCH_CHECK(rate == 72 || rate == 136 || rate == 168, "torchkem: rate must be 72, 136 or 168, got ", rate);
   STD_TORCH_CHECK(within(size, 8, kMaxWidth, "size") % 8 == 0, "torchkem: size must be a multiple of 8, got ", size);
   Sponge job{.message = call.segments(message),
              .out = call.output(size),
              .rate = static_cast<int>(rate),
-             .suffix = within(suffix, 1, 127, "suffix")};
+             .suffix = within(suffix, 1, 127, "suffix"),
+             .lengths = call.column<int64_t>(lengths)};
   return call.run(job, 2 + (job.message.bytes + size) / rate);
 }
 
 Tensor hash_sha2(const std::optional<Tensor>& key, const std::vector<Tensor>& message, int64_t size) {
-  std::vector<Tensor> operands = message;
-  if (key) operands.push_back(*key);
-  Call call(operands);
+  Call call(with(message, key));
   STD_TORCH_CHECK(size == 32 || size == 48 || size == 64, "torchkem: size must be 32, 48 or 64, got ", size);
   if (key) within(width_of(*key), 0, size == 32 ? 64 : 128, "a key's length");
   return call.run(
@@ -72,9 +77,10 @@ Tensor select_if_equal(const Tensor& a, const Tensor& b, const Tensor& if_equal,
                                 .out = call.output(size)});
 }
 
-Tensor rows_equal(const Tensor& a, const Tensor& b) {
-  Call call({a, b});
-  return call.run(RowsEqual{call.input(a, width_of(a)), call.input(b, width_of(a)), call.output<bool>(1)});
+Tensor rows_equal(const Tensor& a, const Tensor& b, const std::optional<Tensor>& also) {
+  Call call(with({a, b}, also));
+  return call.run(
+      RowsEqual{call.input(a, width_of(a)), call.input(b, width_of(a)), call.column<bool>(also), call.output<bool>(1)});
 }
 
 bool all_true(const Tensor& flags) {

@@ -115,7 +115,7 @@ Records records(Call& call, Cipher cipher, const Tensor& key, const Tensor& nonc
           .nonce = call.input(nonce, 12),
           .aad = call.input(aad, width_of(aad)),
           .in = call.input(in, width_of(in)),
-          .lengths = lengths ? call.input<int64_t>(*lengths, 1) : Rows<const int64_t>{}};
+          .lengths = call.column<int64_t>(lengths)};
 }
 
 Tensor seal_records(StringHandle cipher, const Tensor& key, const Tensor& nonce, const Tensor& aad,

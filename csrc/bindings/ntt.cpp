@@ -1,22 +1,24 @@
-// The stages of ML-KEM and NewHope.
+// The stages of ML-KEM and NewHope, and ML-DSA's matrix.
 #include "bindings/common/call.h"
 #include "core/ntt/jobs.h"
 #include "core/ntt/mod12289.h"
 #include "core/ntt/mod3329.h"
+#include "core/ntt/mod8380417.h"
 
 namespace torchkem::bindings {
 namespace {
 
-// A call in the ring with n coefficients: that of FIPS 203 for n = 256, and otherwise one of NewHope's.
+// A call in Z_q[x]/(x^n + 1), which is the ring of FIPS 203 or one of NewHope's.
 class NttCall : public Call {
  public:
   const int n;
-  const bool fips = n == mod3329::kN;
+  const bool fips;
   const int poly_bytes = fips ? mod3329::poly_bytes(12) : mod12289::packed_bytes(n);
 
-  NttCall(const std::vector<Tensor>& operands, int64_t n)
-      : Call(operands), n(within(n, 256, 1024, "n")), on_cuda_(operands[0].is_cuda()) {
-    STD_TORCH_CHECK((n & (n - 1)) == 0, "torchkem: n must be 256, 512 or 1024, got ", n);
+  NttCall(const std::vector<Tensor>& operands, int64_t n, int64_t q)
+      : Call(operands), n(within(n, 256, 1024, "n")), fips(q == mod3329::kQ), on_cuda_(operands[0].is_cuda()) {
+    STD_TORCH_CHECK(fips ? n == mod3329::kN : q == mod12289::kQ && (n == 512 || n == 1024),
+                    "torchkem: this op has no ring with n = ", n, " and q = ", q);
   }
 
   int rank(int64_t k) const { return fips ? within(k, 2, 4, "k") : within(k, 1, 1, "k"); }
@@ -29,7 +31,7 @@ class NttCall : public Call {
 
   template <class Job>
   Tensor multiply(const Job& job, bool tensor_core) {
-    STD_TORCH_CHECK(fips || !tensor_core, "torchkem: tensor cores serve only n = 256");
+    STD_TORCH_CHECK(fips || !tensor_core, "torchkem: tensor cores serve only q = 3329");
     return tensor_core && on_cuda_ ? run_on_cuda(OnTensorCores<Job>{job}, 2) : run(job);
   }
 
@@ -37,20 +39,33 @@ class NttCall : public Call {
   bool on_cuda_;
 };
 
-Tensor sample_uniform(const Tensor& rho, int64_t k, int64_t bound, int64_t n) {
-  NttCall call({rho}, n);
-  int rank = call.rank(k);
-  return call.run(
-      SampleUniform{.rho = call.aligned(rho, 32),
-                    .out = call.output<int16_t>(rank * rank * n),
-                    .k = rank,
-                    .bound = call.fips ? within(bound, 256, 4096, "bound") : within(bound, 4096, 65535, "bound"),
-                    .by_k = Divider::by(rank)},
-      8);
+template <class Value>
+SampleMatrix<Value> matrix_job(Call& call, const Tensor& rho, int k, int columns, int n, int bound) {
+  return {.rho = call.aligned(rho, 32),
+          .out = call.output<Value>(k * columns * n),
+          .k = k,
+          .columns = columns,
+          .bound = bound,
+          .by_columns = Divider::by(columns),
+          .by_entries = Divider::by(k * columns)};
 }
 
-Tensor sample_cbd(const Tensor& seed, int64_t eta, int64_t first, int64_t count, int64_t n) {
-  NttCall call({seed}, n);
+Tensor sample_uniform(const Tensor& rho, int64_t k, int64_t bound, int64_t n, int64_t q,
+                      std::optional<int64_t> columns) {
+  if (q == mod8380417::kQ && n == mod8380417::kN) {
+    Call call({rho});
+    return call.run(matrix_job<int32_t>(call, rho, within(k, 1, 8, "k"), within(columns.value_or(k), 1, 8, "columns"),
+                                        n, within(bound, 1 << 19, mod8380417::kCandidateMask, "bound")),
+                    8);
+  }
+  NttCall call({rho}, n, q);
+  int limit = call.fips ? within(bound, 256, 4096, "bound") : within(bound, 4096, 65535, "bound");
+  return call.run(matrix_job<int16_t>(call, rho, call.rank(k), within(columns.value_or(k), k, k, "columns"), n, limit),
+                  8);
+}
+
+Tensor sample_cbd(const Tensor& seed, int64_t eta, int64_t first, int64_t count, int64_t n, int64_t q) {
+  NttCall call({seed}, n, q);
   int polys = within(count, 1, 16, "count");
   return call.run(SampleCbd{.seed = call.aligned(seed, 32),
                             .out = call.output<int8_t>(polys * n),
@@ -61,7 +76,7 @@ Tensor sample_cbd(const Tensor& seed, int64_t eta, int64_t first, int64_t count,
 }
 
 Tensor fields_below(const Tensor& fields, int64_t bound) {
-  NttCall call({fields}, mod3329::kN);
+  NttCall call({fields}, mod3329::kN, mod3329::kQ);
   int k = call.rank(width_of(fields) / call.poly_bytes);
   return call.Call::run(FieldsBelow{.fields = call.aligned(fields, k * call.poly_bytes),
                                     .out = call.output<bool>(1),
@@ -75,15 +90,15 @@ Tensor run_product(NttCall& call, const Tensor& a, Job job, bool tensor_core) {
   if (is_seed && tensor_core && a.is_cuda() && a.size(0) == call.rows()) {
     return call.run_on_cuda(OnTensorCores<Job>{job, call.aligned(a, 32)}, 10);
   }
-  Tensor matrix = is_seed ? sample_uniform(a, job.k, mod3329::kQ, call.n) : a;
+  Tensor matrix = is_seed ? sample_uniform(a, job.k, mod3329::kQ, call.n, mod3329::kQ, job.k) : a;
   job.a = call.aligned<int16_t>(matrix, job.k * job.k * call.n);
   return call.multiply(job, tensor_core);
 }
 
-std::tuple<Tensor, Tensor> ntt_key_product(const Tensor& a, const Tensor& s, const Tensor& e, int64_t n,
+std::tuple<Tensor, Tensor> ntt_key_product(const Tensor& a, const Tensor& s, const Tensor& e, int64_t n, int64_t q,
                                            bool tensor_core, const std::optional<Tensor>& tail) {
-  NttCall call({a, s, e, tail.value_or(s)}, n);
-  STD_TORCH_CHECK(call.fips || !tail, "torchkem: only n = 256 takes a tail");
+  NttCall call({a, s, e, tail.value_or(s)}, n, q);
+  STD_TORCH_CHECK(call.fips || !tail, "torchkem: only q = 3329 takes a tail");
   int k = call.rank(width_of(s) / n);
   NttKeyProduct job{.s = call.aligned<int8_t>(s, k * n),
                     .e = call.aligned<int8_t>(e, k * n),
@@ -96,8 +111,8 @@ std::tuple<Tensor, Tensor> ntt_key_product(const Tensor& a, const Tensor& s, con
 }
 
 Tensor ntt_encrypt_product(const Tensor& a, const Tensor& t_hat, const Tensor& y, const Tensor& e, const Tensor& m,
-                           int64_t n, bool tensor_core) {
-  NttCall call({a, t_hat, y, e, m}, n);
+                           int64_t n, int64_t q, bool tensor_core) {
+  NttCall call({a, t_hat, y, e, m}, n, q);
   int k = call.rank(width_of(y) / n);
   return run_product(call, a,
                      NttEncryptProduct{.t_hat = call.aligned(t_hat, k * call.poly_bytes),
@@ -109,8 +124,8 @@ Tensor ntt_encrypt_product(const Tensor& a, const Tensor& t_hat, const Tensor& y
                      tensor_core);
 }
 
-Tensor ntt_decrypt_product(const Tensor& s_hat, const Tensor& c, int64_t n, bool tensor_core) {
-  NttCall call({s_hat, c}, n);
+Tensor ntt_decrypt_product(const Tensor& s_hat, const Tensor& c, int64_t n, int64_t q, bool tensor_core) {
+  NttCall call({s_hat, c}, n, q);
   int k = call.rank(width_of(s_hat) / call.poly_bytes);
   return call.multiply(NttDecryptProduct{.s_hat = call.aligned(s_hat, k * call.poly_bytes),
                                          .c = call.aligned(c, call.ciphertext_bytes(k)),

@@ -2,12 +2,24 @@
 #include <valgrind/memcheck.h>
 
 #include <cstddef>
+#include <string>
+
+static std::string reasons;
 
 extern "C" {
 
 void mark(void* bytes, size_t size, bool secret) {
   secret ? VALGRIND_MAKE_MEM_UNDEFINED(bytes, size) : VALGRIND_MAKE_MEM_DEFINED(bytes, size);
 }
+
+// The kernels call this if it exists. See csrc/core/common/declassify.h.
+void torchkem_declassify(void* bytes, size_t size, const char* reason) {
+  mark(bytes, size, false);
+  if (reasons.find(reason) == reasons.npos) (reasons += reason) += '\n';
+}
+
+// Why they have, a line for each.
+const char* kernels_reasons() { return reasons.c_str(); }
 
 bool is_secret(void* byte) {
   char bits = 0;

@@ -40,6 +40,18 @@ def decaps(kem, prepared, secret, device):
     return lambda: kem.decaps(secret_key, ciphertext)
 
 
+def dsa_keygen(dsa, secret, device):
+    coins = secret(3, 32)
+    return lambda: dsa.keygen(coins=coins)
+
+
+def dsa_sign(dsa, prepared, secret, device):
+    """The messages are secret too. There are enough rows for each test to end some attempt."""
+    secret_key = secret.mark(dsa.keygen(coins=secret.unmarked(9, 32)).secret_key)
+    arguments = secret(9, 150), torch.arange(9, device=device) * 18, b"context", secret(9, 32)
+    return lambda: dsa.signer(secret_key[0])(*arguments) if prepared else dsa.sign(secret_key, *arguments)
+
+
 def x25519(secret, device):
     """Few rows and many take different kernels."""
     point, batches = secret(1, 32), [secret(rows, 32) for rows in (1, PAST_FEW_POINTS if device == "cuda" else 3)]
@@ -151,6 +163,14 @@ def of_scheme(name, engine="auto"):
     for call in (encaps, decaps):
         cases |= {call.__name__: partial(call, kem, False), f"prepared {call.__name__}": partial(call, kem, True)}
     return {f"{name} {label}": case for label, case in cases.items()}
+
+
+def of_signatures():
+    cases = {}
+    for dsa in map(torchkem.dsa.get, ("ml-dsa-44", "ml-dsa-65", "ml-dsa-87")):
+        cases[f"{dsa.name} keygen"] = partial(dsa_keygen, dsa)
+        cases |= {f"{dsa.name} {label}": partial(dsa_sign, dsa, label == "signer") for label in ("sign", "signer")}
+    return cases
 
 
 def of_products(engine="auto"):

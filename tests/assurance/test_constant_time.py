@@ -24,6 +24,13 @@ BUILDS = {
     "clang-Os": ("clang++", "-Os"),
 }
 
+# SECURITY.md and the README list them.
+PUBLIC_IN_KERNELS = [
+    "the challenge of an attempt to sign",
+    "which half-bytes the sampler of secrets drops",
+    "which test ends an attempt to sign",
+]
+
 
 def divisions(*objects):
     """The functions with a divide instruction, or a call of the compiler's routine for a wide one."""
@@ -79,7 +86,8 @@ def check_under_valgrind(trees, schemes, folder):
     run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
     assert run.returncode == 0, run.stderr[-4000:]
-    reports = json.loads(run.stdout)
+    reports, reasons = zip(*json.loads(run.stdout), strict=True)
+    assert all(found == PUBLIC_IN_KERNELS for found in reasons)
     for build, findings in zip(builds, reports, strict=True):
         faulty = [label for label, found in findings.items() if found["errors"]]
         assert faulty == ["planted branch", "planted address", "planted division"], f"{build}\n{run.stderr[:8000]}"

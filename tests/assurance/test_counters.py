@@ -3,9 +3,11 @@
 from functools import partial
 from unittest.mock import patch
 
+import dsa_twins
 import pytest
 import secret_calls
 from cupti import Counters
+from reference import ml_dsa
 from support import cuda_engines
 
 import torchkem
@@ -80,6 +82,11 @@ def test_a_scheme_on_every_engine(counters, name):
 def test_the_ciphers_and_products(counters):
     found = differences(counters, secret_calls.of_ciphers() | on(PolynomialRing.ENGINES, secret_calls.of_products))
     assert found.keys() == {("chunks", "forged")}  # that a chunk fails is public, and it is then cleared
+
+
+@pytest.mark.parametrize("name", ml_dsa.SETS)
+def test_ml_dsa(counters, name):
+    assert differences(counters, dsa_twins.cases(name)) == {}
 
 
 def test_the_planted_faults_are_found(counters):

@@ -69,9 +69,9 @@ NO_CUBLAS = f"{ALL} and not cublas and not multiply_windows"
 # racecheck takes about 10 us for each access to shared memory, so all tests would take hours. It gets those of the ops
 # and most sets' known answers, less the longest. They launch every kernel that has shared memory.
 OF_OPS = any_of("test_ops_", "opcheck", "test_convolve", "test_products", "test_matmul")
-OF_SETS = any_of("acvp", "first_nist_record and (640-shake or not test_frodo)", "designers_code")
+OF_SETS = any_of("acvp", "test_dsa_known", "first_nist_record and (640-shake or not test_frodo)", "designers_code")
 LONG_ON_INT32 = "cuda-int32 and not " + any_of("short_length", "any_strides", "broadcast", "lightsaber", "test_frodo")
-LONG = any_of("sponge_pads", "every_rotation", "over_4_gib", LONG_ON_INT32)
+LONG = any_of("sponge_pads", "every_rotation", "over_4_gib", "every_residue", LONG_ON_INT32)
 RACES = f"{NO_CUBLAS} and {any_of(OF_OPS, OF_SETS)} and not {LONG}"
 
 # Patching the libraries' kernels would take most of the time, but initcheck must see what they write.

@@ -12,7 +12,8 @@ import multiprocessing
 import os
 import sys
 
-marks = ctypes.CDLL(sys.argv[1])
+marks = ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+marks.kernels_reasons.restype = ctypes.c_char_p
 marks.mark.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bool]
 marks.is_secret.argtypes, marks.is_secret.restype = [ctypes.c_void_p], ctypes.c_bool
 marks.divide.argtypes, marks.divide.restype = [ctypes.c_void_p], None
@@ -50,7 +51,7 @@ def check(build):
     assert torchkem.__file__.startswith(os.path.join(tree, "torchkem"))
     torchkem.batch.replay.ENABLED = False  # it would skip the marks, and it runs the same kernels
     torchkem.ops.declassify = lambda tensor, reason: mark(tensor, secret=False)
-    cases = secret_calls.of_ciphers() | secret_calls.of_products()
+    cases = secret_calls.of_ciphers() | secret_calls.of_products() | secret_calls.of_signatures()
     for name in sys.argv[3:]:
         cases |= secret_calls.of_scheme(name)
 
@@ -65,7 +66,7 @@ def check(build):
         reached = marks.is_secret(last.data_ptr() + last.nbytes - 1) or marks.is_secret(last.data_ptr())
         errors = marks.error_count() - before
         findings[label] = {"errors": errors, "secret result": reached, "digest": digest([*others, last])}
-    return findings
+    return findings, sorted(marks.kernels_reasons().decode().splitlines())
 
 
 if __name__ == "__main__":

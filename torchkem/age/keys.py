@@ -73,9 +73,9 @@ class _TextKey:
 
     @classmethod
     def _from_pem(cls, data: bytes, ask: Callable[[], bytes]) -> Self:
-        from torchkem.key_files.loading import parse  # which imports the ASN.1 library
+        from torchkem.key_files.loading import parse_kem  # which imports the ASN.1 library
 
-        kem, public_key, secret_key = parse(data, ask)
+        kem, public_key, secret_key = parse_kem(data, ask)
         return cls._from_parts(kem.name, to_bytes(public_key), None if secret_key is None else to_bytes(secret_key))
 
     @classmethod

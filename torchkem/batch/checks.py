@@ -2,19 +2,25 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
 from torchkem import ops
 from torchkem.batch.broadcasting import broadcast, expands_to
+from torchkem.batch.running import Algorithm
 from torchkem.eager import is_capturing
 from torchkem.errors import quoted
 
 Batch = int | Sequence[int]
 
 _ROWS_NAMED = 5
+
+
+def fold(name: str) -> str:
+    """What is left of a name when its spelling is ignored."""
+    return name.lower().replace("-", "").replace("_", "")
 
 
 def describe(tensor: Tensor) -> str:
@@ -89,7 +95,9 @@ class Checks:
             raise ValueError(f"{self.where}: batch must not be negative, got {sizes}.")
         return sizes
 
-    def result_shape(self, key: Sequence[int], coins: Sequence[int] | None, batch: Sequence[int] | None) -> list[int]:
+    def result_shape(
+        self, key: Sequence[int], coins: Sequence[int] | None, batch: Sequence[int] | None, name: str = "keys"
+    ) -> list[int]:
         """The batch shape of a call that takes coins, from those of its arguments."""
         if coins is not None and batch is not None and list(coins) != list(batch):
             raise ValueError(
@@ -99,7 +107,7 @@ class Checks:
         shape = list(coins if coins is not None else batch if batch is not None else key)
         if not expands_to(key, shape):
             why = "the batch." if coins is None else "that of the coins.\nCoins never broadcast: give each row its own."
-            raise ValueError(f"{self.where}: keys of batch shape {list(key)} must broadcast to {shape}, {why}")
+            raise ValueError(f"{self.where}: {name} of batch shape {list(key)} must broadcast to {shape}, {why}")
         return shape
 
     def broadcast(self, first: Sequence[int], second: Sequence[int], names: tuple[str, str]) -> list[int]:
@@ -122,3 +130,54 @@ class Checks:
         if isinstance(size, Tensor) and size.dim():
             raise TypeError(f"{self.where}: {wanted}, got a tensor. Is it `coins=`?")
         return self.integer(operator.index(size) if isinstance(size, Tensor) else size, wanted)
+
+
+class Scheme(Algorithm, Protocol):
+    """A KEM, or a signature scheme."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def sizes(self) -> Any:
+        """A named tuple of lengths in bytes. It starts with those of the two keys, and of what is sent."""
+
+    def keygen(self, coins: Tensor, /) -> tuple[Tensor, Tensor]: ...
+
+
+AnyScheme = TypeVar("AnyScheme", bound=Scheme)
+
+
+class SchemeChecks(Checks, Generic[AnyScheme]):
+    """The checks of a call whose arguments have a scheme's sizes."""
+
+    family: ClassVar[Sequence[Scheme]]  # the schemes that one might be taken for
+
+    def __init__(self, scheme: AnyScheme, call: str) -> None:
+        super().__init__(f"{scheme.title} {call}")
+        self.scheme = scheme
+
+    def bytes(self, value: object, field: str) -> Tensor:
+        """`value` must be rows of the field of `sizes` with this name."""
+        return self.strings(value, "coins" if field.endswith("coins") else field, getattr(self.scheme.sizes, field))
+
+    def length_hint(self, name: str, length: int) -> str:
+        """Names what has this length, if anything does."""
+        if name in ("coins", "mu") or not hasattr(self.scheme.sizes, name):
+            return ""
+        for other in self.family:
+            if getattr(other.sizes, name) == length:
+                article = "an" if other.title.startswith(("E", "ML", "NT", "X")) else "a"
+                return (
+                    f"\nThat is the length of {article} {other.title} {name.replace('_', ' ')}; "
+                    "check that both sides use the same parameter set."
+                )
+        for field in self.scheme.sizes._fields[:3]:
+            if getattr(self.scheme.sizes, field) == length:
+                return f"\nThat is the length of a {field.replace('_', ' ')}; check the order of the arguments."
+        if name == "secret_key" and length == self.scheme.sizes.keygen_coins:
+            return "\nThat is the length of a key's seed; expand it with keygen(coins=seed)."
+        return ""

@@ -41,21 +41,22 @@ def slice_rows(scheme: Algorithm, device: torch.device) -> int:
 
 def map_rows(scheme: Algorithm, step: Callable[[Tensor], Sequence[Tensor]], data: Tensor) -> list[Tensor]:
     """A step that takes no key."""
-    return run(scheme, lambda _, rows: step(rows), data.shape[:-1], data)
+    return run(scheme, lambda _, rows: step(rows), data.shape[:-1], [data])
 
 
 def run(
     scheme: Algorithm,
-    step: Callable[[Prepared, Tensor], Sequence[Tensor]],
+    step: Callable[..., Sequence[Tensor]],
     batch: Sequence[int],
-    data: Tensor | SeededCoins,
+    data: Sequence[Tensor | SeededCoins],
     key: Prepared = (),
     prepare: Callable[[Tensor], Prepared] | None = None,
 ) -> list[Tensor]:
-    """step(key, data) over `batch`, to which both broadcast. With `prepare`, `key` is one encoded key tensor."""
-    rank, limit = len(batch), slice_rows(scheme, data.device)
-    if isinstance(data, Tensor) and data.shape[:-1] != tuple(batch):
-        data = data.expand(*batch, -1)
+    """step(key, *data) over `batch`, to which all broadcast. With `prepare`, `key` is one encoded key tensor."""
+    rank, limit = len(batch), slice_rows(scheme, device := data[0].device)
+    data = [
+        one.expand(*batch, -1) if isinstance(one, Tensor) and one.shape[:-1] != tuple(batch) else one for one in data
+    ]
 
     # Ops want the rows that share a key to be consecutive, so the dimensions that it broadcasts over go last.
     key = [with_rank(without_repeats(part), rank) for part in key]
@@ -63,11 +64,11 @@ def run(
     if (rows := math.prod(batch)) <= limit and order == sorted(order):
         ready = _prepared(list(map(as_rows, key)), prepare)
         with ops.Wiping() as wiping:
-            results = step(ready, _slice_of(data, (), 0, rows))
+            results = step(ready, *_slices_of(data, (), 0, rows))
             return wiping.spare([with_batch(_own_storage(result), batch) for result in results])
 
     shape, key = [batch[dim] for dim in order], [part.permute(*order, rank) for part in key]
-    data = data.permute(*order, rank) if isinstance(data, Tensor) else data
+    data = [one.permute(*order, rank) if isinstance(one, Tensor) else one for one in data]
     outputs: list[Tensor] = []
     ready_index, first_row = None, 0
     for index in blocks(shape, limit):
@@ -81,8 +82,8 @@ def run(
             ready_index = key_index
 
         with ops.Wiping():
-            results = step(ready, _slice_of(data, index, first_row, rows))
-            outputs = outputs or [destination((*batch, one.shape[1]), one.dtype, data.device) for one in results]
+            results = step(ready, *_slices_of(data, index, first_row, rows))
+            outputs = outputs or [destination((*batch, one.shape[1]), one.dtype, device) for one in results]
             for i, output in enumerate(outputs):
                 output.permute(*order, rank)[index] = results[i].unflatten(0, block)
         first_row += rows
@@ -90,8 +91,8 @@ def run(
     return outputs
 
 
-def _slice_of(data: Tensor | SeededCoins, index: Index, first_row: int, rows: int) -> Tensor:
-    return data.rows(first_row, rows) if isinstance(data, SeededCoins) else as_rows(data, index)
+def _slices_of(data: Sequence[Tensor | SeededCoins], index: Index, first_row: int, rows: int) -> list[Tensor]:
+    return [one.rows(first_row, rows) if isinstance(one, SeededCoins) else as_rows(one, index) for one in data]
 
 
 def _prepared(key: Prepared, prepare: Callable[[Tensor], Prepared] | None) -> Prepared:

@@ -14,7 +14,7 @@ from torchkem import ops
 from torchkem.batch import replay
 from torchkem.batch.broadcasting import as_rows
 from torchkem.batch.checks import Checks
-from torchkem.hpke.checks import check_lengths
+from torchkem.batch.strings import check_lengths
 from torchkem.hpke.schedule import aead_of, export, exporter_secret, kdf_of, key_and_nonce
 from torchkem.ops.ciphers import TAG_BYTES
 from torchkem.ops.opaque import Empty, Plan, opaque

@@ -5,8 +5,9 @@ from typing import NoReturn
 from torch import Tensor
 
 from torchkem.batch.checks import Checks
+from torchkem.batch.strings import public_bytes
 from torchkem.hpke import calls
-from torchkem.hpke.checks import MAX_LABEL_BYTES, public_bytes
+from torchkem.hpke.checks import MAX_LABEL_BYTES
 from torchkem.hpke.schedule import kdf_of
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchkem import ops
 from torchkem.batch.broadcasting import as_rows
 from torchkem.batch.checks import Checks
-from torchkem.hpke.checks import MAX_ROW_BYTES, check_lengths, per_row
+from torchkem.batch.strings import MAX_ROW_BYTES, check_lengths, per_row
 
 
 def pack(

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from torchkem import ops
 from torchkem.batch.checks import Checks, describe_fields
+from torchkem.batch.strings import MAX_ROW_BYTES, bounded, per_row, public_bytes
 from torchkem.eager import dispatches_plainly, outside_graphs
 from torchkem.hpke import tables
-from torchkem.hpke.checks import MAX_LABEL_BYTES, MAX_ROW_BYTES, MAX_ROWS, bounded, few_enough, per_row, public_bytes
+from torchkem.hpke.checks import MAX_LABEL_BYTES, MAX_ROWS, few_enough
 from torchkem.hpke.contexts import Contexts, Unique
 from torchkem.hpke.schedule import reply_nonce_bytes
 from torchkem.ops.ciphers import TAG_BYTES

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from torchkem import ops
 from torchkem.batch import replay
 from torchkem.batch.broadcasting import as_rows
-from torchkem.batch.checks import describe, describe_fields
+from torchkem.batch.checks import describe, describe_fields, fold
 from torchkem.errors import quoted
 from torchkem.hpke import calls
 from torchkem.hpke.checks import SuiteChecks
 from torchkem.hpke.replies import ClientContexts, ServerContexts
 from torchkem.hpke.schedule import AEAD_IDS, KDFS, KEM_IDS, reply_nonce_bytes
 from torchkem.kem import KEM, Decapsulator, Encapsulator, get
-from torchkem.kem.registry import fold
 from torchkem.ops.ciphers import TAG_BYTES
 
 _REPLAYED_INFO_BYTES = 1024  # a label keeps them

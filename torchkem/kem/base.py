@@ -1,11 +1,13 @@
 """The public face of every scheme."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchkem import ops
+from torchkem.batch import keys
 from torchkem.batch.checks import Batch
 from torchkem.kem import calls, entry
 from torchkem.kem.checks import KemChecks
@@ -45,7 +47,8 @@ class KEM:
         self, batch: Batch = (), *, device: torch.device | str | int | None = None, coins: Tensor | None = None
     ) -> KeyPair:
         """Fresh key pairs or, from `coins`, the pairs that those bytes always give."""
-        return entry.keygen(self._scheme, batch, device, coins)
+        op = partial(calls.keygen, self.name, self._scheme.engine)
+        return keys.generate(KemChecks(self._scheme, "keygen"), op, batch, device, coins)
 
     def encaps(
         self, public_key: Tensor, batch: Batch | None = None, *, coins: Tensor | None = None, check_keys: bool = True

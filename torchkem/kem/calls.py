@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchkem import ops
-from torchkem.batch import replay, running
+from torchkem.batch import keys, replay, running
 from torchkem.batch.coins import coins_of
 from torchkem.kem.checks import KemChecks, verdicts
 from torchkem.kem.registry import find
@@ -24,14 +24,7 @@ from torchkem.ops.opaque import Empty, Plan, opaque
 def keygen(
     name: str, engine: str, randomness: Tensor, seeded: bool, batch: Sequence[int] | None
 ) -> Plan[tuple[Tensor, Tensor]]:
-    scheme = find(name, engine)
-    coins, coins_shape = coins_of(randomness, seeded, scheme.sizes.keygen_coins)
-    shape = KemChecks(scheme, "keygen").result_shape([], coins_shape, batch)
-    work = partial(running.run, scheme, lambda _, rows: scheme.keygen(rows), shape, coins)
-    return Plan(
-        [Empty((*shape, scheme.sizes.public_key)), Empty((*shape, scheme.sizes.secret_key))],
-        partial(replay.run, (keygen, name, engine, seeded), [randomness], shape, work),
-    )
+    return keys.plan(KemChecks(find(name, engine), "keygen"), randomness, seeded, batch)
 
 
 @opaque
@@ -50,7 +43,7 @@ def encaps(
     coins, coins_shape = coins_of(randomness, seeded, scheme.sizes.encaps_coins)
     shape = checks.result_shape(key[0].shape[:-1], coins_shape, batch)
     prepare = None if prepared else scheme.prepare_public_key
-    work = partial(running.run, scheme, scheme.encaps, shape, coins, key, prepare)
+    work = partial(running.run, scheme, scheme.encaps, shape, [coins], key, prepare)
     work = partial(checks.with_valid_keys, key[0], "public_key", work) if check else work
     return Plan(
         [Empty((*shape, scheme.sizes.ciphertext)), Empty((*shape, scheme.sizes.shared_secret))],
@@ -72,7 +65,7 @@ def decaps(
         return [scheme.decaps(key, rows if rows.is_cuda else ops.concat([rows]))]
 
     prepare = None if prepared else scheme.prepare_secret_key
-    work = partial(running.run, scheme, step, shape, ciphertext, key, prepare)
+    work = partial(running.run, scheme, step, shape, [ciphertext], key, prepare)
     work = partial(checks.with_valid_keys, key[0], "secret_key", work) if check else work
     return Plan(
         [Empty((*shape, scheme.sizes.shared_secret))],

@@ -7,10 +7,10 @@ from torch import Tensor
 from torchkem import ops
 from torchkem.batch import running
 from torchkem.batch.broadcasting import as_rows
-from torchkem.batch.checks import Checks, failed_rows
+from torchkem.batch.checks import SchemeChecks, failed_rows
 from torchkem.errors import InvalidKeyError
 from torchkem.kem.registry import SCHEMES
-from torchkem.kem.scheme import Scheme, Sizes
+from torchkem.kem.scheme import Scheme
 from torchkem.slicing import without_repeats
 
 
@@ -20,14 +20,8 @@ def verdicts(scheme: Scheme, key: Tensor, field: str) -> Tensor:
     return running.map_rows(scheme, lambda rows: [is_valid(rows)], without_repeats(key))[0]
 
 
-class KemChecks(Checks):
-    def __init__(self, scheme: Scheme, call: str) -> None:
-        super().__init__(f"{scheme.title} {call}")
-        self.scheme = scheme
-
-    def bytes(self, value: object, field: str) -> Tensor:
-        """`value` must be rows of the field of `Sizes` with this name."""
-        return self.strings(value, "coins" if field.endswith("coins") else field, getattr(self.scheme.sizes, field))
+class KemChecks(SchemeChecks[Scheme]):
+    family = SCHEMES
 
     def with_valid_keys(self, key: Tensor, field: str, work: Callable[[], list[Tensor]]) -> list[Tensor]:
         """Queues the standard's check of `key`, and waits for it only after `work` has been queued too."""
@@ -43,21 +37,3 @@ class KemChecks(Checks):
             hint = "\nis_valid_public_key tells which rows to drop." if field == "public_key" and valid.dim() else ""
             raise InvalidKeyError(f"{self.where}: {field} is invalid{failed_rows(valid)}: {fault}.{hint}")
         return results
-
-    def length_hint(self, name: str, length: int) -> str:
-        """Names what has this length, if anything does."""
-        if name == "coins":
-            return ""
-        for other in SCHEMES:
-            if getattr(other.sizes, name) == length:
-                article = "an" if other.title.startswith(("E", "ML", "NT", "X")) else "a"
-                return (
-                    f"\nThat is the length of {article} {other.title} {name.replace('_', ' ')}; "
-                    "check that both sides use the same parameter set."
-                )
-        for field in Sizes._fields[:3]:
-            if getattr(self.scheme.sizes, field) == length:
-                return f"\nThat is the length of a {field.replace('_', ' ')}; check the order of the arguments."
-        if name == "secret_key" and length == self.scheme.sizes.keygen_coins:
-            return "\nThat is the length of a key's seed; expand it with keygen(coins=seed)."
-        return ""

@@ -8,39 +8,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torchkem import ops
 from torchkem.batch import replay, running
 from torchkem.batch.checks import Batch
 from torchkem.batch.coins import with_seed
 from torchkem.eager import is_capturing
 from torchkem.kem import calls
 from torchkem.kem.checks import KemChecks
-from torchkem.kem.results import Encapsulation, KeyPair
+from torchkem.kem.results import Encapsulation
 from torchkem.kem.scheme import Prepared, Scheme
 from torchkem.slicing import without_repeats
 
 _EARLY_KEY_BYTES = 128 << 20  # of scratch. A larger batch has little to gain, and would copy parts of its keys
-
-
-def keygen(scheme: Scheme, batch: Batch, device: torch.device | str | int | None, coins: Tensor | None) -> KeyPair:
-    checks = KemChecks(scheme, "keygen")
-    if coins is not None:
-        checks.bytes(coins, "keygen_coins")
-        device = coins.device if device is None else device
-    if device is not None:
-        checks.device(device := ops.as_device(device))
-    anchor = torch.empty(0, dtype=torch.uint8, device=device)  # resolves the default device, and "cuda" to "cuda:0"
-
-    def call() -> tuple[Tensor, ...]:
-        shape = checks.batch(batch)
-        checks.device(anchor.device, scheme.engine)
-        if coins is None:
-            return with_seed(anchor, lambda seed: calls.keygen(scheme.name, scheme.engine, seed, True, shape))
-        checks.same_device(coins, "coins", anchor.device, "the device asked for")
-        return calls.keygen(scheme.name, scheme.engine, coins, False, shape or None)
-
-    label = "keygen", scheme.name, scheme.engine, batch is None
-    return KeyPair(*replay.run(label, [anchor] if coins is None else [anchor, coins], batch, call))
 
 
 def encaps(

@@ -61,7 +61,7 @@ class MlKem(Scheme):
         rho = ops.declassify(rho, "it goes into ek")
         A_hat = self._matrix(rho, for_use)
         s, e = ops.sample_cbd(sigma, self.eta1, first=0, count=2 * self.k).chunk(2, dim=-1)
-        ek, s_hat = ops.ntt_key_product(A_hat, s, e, N, self._tensor_core, tail=rho)
+        ek, s_hat = ops.ntt_key_product(A_hat, s, e, N, Q, self._tensor_core, tail=rho)
         return ek, (A_hat, ek[:, :-32], s_hat, H(ek), z)
 
     def encaps(self, key: Prepared, m: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,7 +73,7 @@ class MlKem(Scheme):
     def decaps(self, key: Prepared, c: Tensor) -> Tensor:
         """ML-KEM.Decaps_internal (Algorithm 18)."""
         A_hat, t_hat, s_hat, h, z = key
-        m = ops.ntt_decrypt_product(s_hat, c, N, self._tensor_core)  # K-PKE.Decrypt (Algorithm 15)
+        m = ops.ntt_decrypt_product(s_hat, c, N, Q, self._tensor_core)  # K-PKE.Decrypt (Algorithm 15)
         K, r = G(m, h)
         K_reject = J(z, c)
         c_again = self._encrypt(A_hat, t_hat, m, r)
@@ -107,7 +107,7 @@ class MlKem(Scheme):
             y, e1_e2 = ops.sample_cbd(r, ETA2, first=0, count=2 * k + 1).split([N * k, N * (k + 1)], dim=-1)
         else:
             y, e1_e2 = ops.sample_cbd(r, self.eta1, first=0, count=k), ops.sample_cbd(r, ETA2, first=k, count=k + 1)
-        return ops.ntt_encrypt_product(A_hat, t_hat, y, e1_e2, m, N, self._tensor_core)
+        return ops.ntt_encrypt_product(A_hat, t_hat, y, e1_e2, m, N, Q, self._tensor_core)
 
     def _expand(self, ek: Tensor) -> tuple[Tensor, Tensor]:
         """Lines 2 to 8 of Algorithm 14, which depend on the key alone."""

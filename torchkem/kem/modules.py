@@ -1,15 +1,13 @@
 """Modules that hold a checked, expanded key, and never wait for the GPU."""
 
-import copy
-from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchkem.batch import running
 from torchkem.batch.broadcasting import as_rows, with_batch
 from torchkem.batch.checks import Batch
+from torchkem.batch.keys import KeyModule
 from torchkem.kem import entry
 from torchkem.kem.checks import KemChecks
 from torchkem.kem.registry import find
@@ -18,42 +16,13 @@ from torchkem.kem.scheme import Scheme
 from torchkem.slicing import without_repeats
 
 
-class _KeyModule(nn.Module):
-    """The key is neither a buffer nor a parameter, so state_dict(), DDP and casts never see it."""
-
+class _KeyModule(KeyModule[Scheme]):
     def __init__(self, scheme: Scheme, key: Tensor, field: str) -> None:
-        super().__init__()
         checks = KemChecks(scheme, type(self).__name__.lower())
-        checks.device(checks.bytes(key, field).device)
-        self._scheme = scheme
-        # Of a copy, since parts may be views, and the caller may wipe or reuse the original.
-        prepare, own = getattr(scheme, f"prepare_{field}"), without_repeats(key).clone()
+        prepare, own = getattr(scheme, f"prepare_{field}"), self._copy_of(checks, key, field)
         parts = checks.with_valid_keys(key, field, lambda: running.map_rows(scheme, prepare, own))
-        batch = parts[0].shape[:-1]
         kept = scheme.prepare_for_reuse([as_rows(part) for part in parts])
-        self._key = tuple(with_batch(part, batch).expand(*key.shape[:-1], -1) for part in kept)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # `fn` may cast or empty a tensor, so it is only asked where it would put one. A key on "meta" would be lost.
-        device = fn(self._key[0].new_empty(0, dtype=torch.uint8)).device
-        if device.type != "meta":
-            self._key = tuple(without_repeats(part).to(device).expand_as(part) for part in self._key)
-        return self
-
-    # Copies stay in memory, so they do not go the way of pickles.
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        return twin
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = object.__new__(type(self))
-        twin.__dict__.update(copy.deepcopy(nn.Module.__getstate__(self), memo))
-        return twin
-
-    def extra_repr(self) -> str:
-        keys = self._key[0]
-        return f"{self._scheme.name}, engine={self._scheme.engine}, keys={list(keys.shape[:-1])}, device={keys.device}"
+        super().__init__(scheme, key, [with_batch(part, parts[0].shape[:-1]) for part in kept])
 
 
 class Encapsulator(_KeyModule):

@@ -44,27 +44,27 @@ class NewHope(Scheme):
         rho, sigma = XOF(0x01, d, parts=2)
         rho = ops.declassify(rho, "it goes into the public key")
         s, e = self._noise(sigma, count=2).chunk(2, dim=-1)
-        b_hat, s_hat = ops.ntt_key_product(self._uniform(rho), s, e, self.n)
+        b_hat, s_hat = ops.ntt_key_product(self._uniform(rho), s, e, self.n, Q)
         return ops.concat([b_hat, rho]), s_hat
 
     def _encrypt(self, a_hat: Tensor, b_hat: Tensor, m: Tensor, r: Tensor) -> Tensor:
         """NewHope-CPA-PKE.Encrypt, with the key already expanded."""
         t, e1_e2 = self._noise(r, count=3).split([self.n, 2 * self.n], dim=-1)
-        return ops.ntt_encrypt_product(a_hat, b_hat, t, e1_e2, m, self.n)
+        return ops.ntt_encrypt_product(a_hat, b_hat, t, e1_e2, m, self.n, Q)
 
     def _decrypt(self, s_hat: Tensor, c: Tensor) -> Tensor:
         """NewHope-CPA-PKE.Decrypt."""
-        return ops.ntt_decrypt_product(s_hat, c, self.n)
+        return ops.ntt_decrypt_product(s_hat, c, self.n, Q)
 
     def _expand(self, pk: Tensor) -> tuple[Tensor, Tensor]:
         b_hat, rho = pk[:, :-32], pk[:, -32:]
         return self._uniform(rho), b_hat
 
     def _uniform(self, rho: Tensor) -> Tensor:
-        return ops.sample_uniform(rho, k=1, bound=5 * Q, n=self.n)
+        return ops.sample_uniform(rho, k=1, bound=5 * Q, n=self.n, q=Q)
 
     def _noise(self, seed: Tensor, count: int) -> Tensor:
-        return ops.sample_cbd(seed, ETA, first=0, count=count, n=self.n)
+        return ops.sample_cbd(seed, ETA, first=0, count=count, n=self.n, q=Q)
 
     def _bytes(self, bits: int) -> int:
         """The length of a polynomial with fields of so many bits."""

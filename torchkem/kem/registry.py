@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from torchkem.batch.checks import fold
 from torchkem.errors import quoted
 from torchkem.kem import ctru_prime, frodo, lac, ml_kem, newhope, ntru, saber, x_wing
 from torchkem.kem.scheme import Scheme
@@ -16,11 +17,6 @@ SCHEMES: tuple[Scheme, ...] = (
     *newhope.SCHEMES,
     *lac.SCHEMES,
 )
-
-
-def fold(name: str) -> str:
-    """What is left of a name when its spelling is ignored."""
-    return name.lower().replace("-", "").replace("_", "")
 
 
 def _variant(scheme: Scheme, engine: str) -> Scheme:

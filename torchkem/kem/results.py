@@ -5,14 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torchkem.batch.checks import describe_fields
-
-
-class KeyPair(NamedTuple):
-    public_key: Tensor
-    secret_key: Tensor
-
-    def __repr__(self) -> str:
-        return describe_fields(self)
+from torchkem.batch.keys import KeyPair as KeyPair  # pickles name it here
 
 
 class Encapsulation(NamedTuple):

@@ -8,13 +8,18 @@ from pyasn1.type import namedtype, tag, univ
 from torchkem.errors import InvalidKeyError
 from torchkem.kem.x_wing import X_WING
 
-MAX_BYTES = 16 << 10  # the largest key, in its longest layout, takes 5 KiB
+MAX_BYTES = 16 << 10  # the largest key, in its longest layout, takes 8 KiB
 
 OIDS = {
     "ml-kem-512": "2.16.840.1.101.3.4.4.1",
     "ml-kem-768": "2.16.840.1.101.3.4.4.2",
     "ml-kem-1024": "2.16.840.1.101.3.4.4.3",
     X_WING: "1.3.6.1.4.1.62253.25722",
+}
+DSA_OIDS = {
+    "ml-dsa-44": "2.16.840.1.101.3.4.3.17",
+    "ml-dsa-65": "2.16.840.1.101.3.4.3.18",
+    "ml-dsa-87": "2.16.840.1.101.3.4.3.19",
 }
 
 

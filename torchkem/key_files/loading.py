@@ -1,6 +1,5 @@
 """`load_key`."""
 
-import hmac
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -10,13 +9,12 @@ from typing import Any, NamedTuple
 from pyasn1_modules import rfc5280, rfc5915, rfc5958, rfc8017
 from torch import Tensor
 
-from torchkem import kem, key_input, storage
+from torchkem import dsa, kem, key_input, storage
 from torchkem.batch.checks import describe
+from torchkem.dsa import DSA
 from torchkem.errors import InvalidKeyError, OtherKindError
-from torchkem.host import to_bytes, to_tensor
 from torchkem.kem import KEM
-from torchkem.kem.x_wing import X_WING
-from torchkem.key_files import der, passphrase, pem
+from torchkem.key_files import der, forms, passphrase, pem
 from torchkem.storage.place import not_a_path, path_of
 
 MAX_FILE_BYTES = 1 << 20
@@ -47,15 +45,31 @@ class Key(NamedTuple):
     secret_key: Tensor | None
 
     def __repr__(self) -> str:
-        secret = None if self.secret_key is None else describe(self.secret_key)
-        return f"Key(kem={self.kem.name!r}, public_key={describe(self.public_key)}, secret_key={secret})"
+        return _described(self)
+
+
+class DsaKey(NamedTuple):
+    """The same for a signing key, whose `secret_key` is the expanded one."""
+
+    dsa: DSA
+    public_key: Tensor
+    secret_key: Tensor | None
+
+    def __repr__(self) -> str:
+        return _described(self)
+
+
+def _described(key: Key | DsaKey) -> str:
+    secret = None if key.secret_key is None else describe(key.secret_key)
+    return f"{type(key).__name__}({key._fields[0]}={key[0].name!r}, public_key={describe(key[1])}, secret_key={secret})"
 
 
 def load_key(
     path: storage.File, password: key_input.Passphrase = None, *, storage_options: storage.Options = None
-) -> Key:
-    """The ML-KEM or X-Wing key in a PEM or DER file, at a path or a URL, or open. `secret_key` is None if public.
+) -> Key | DsaKey:
+    """The ML-KEM, X-Wing or ML-DSA key in a PEM or DER file, at a path or a URL, or open.
 
+    It unpacks as the scheme, the public key and the secret key, which is None if the file has a public one.
     Raises InvalidKeyError, with the reason, for any other file, a key that fails a check, or a wrong passphrase.
     """
     ask = key_input.on_demand(password, "password")
@@ -78,9 +92,18 @@ def reading(path: storage.File, options: storage.Options) -> Iterator[bytes]:
         raise InvalidKeyError(f"{place}{error}") from None
 
 
-def parse(file: bytes, password: Callable[[], bytes]) -> Key:
+def parse(file: bytes, password: Callable[[], bytes]) -> Key | DsaKey:
     info, is_private = decode(file, password)
-    return _private(info) if is_private else _public(info)
+    name = scheme_of(info, is_private, der.OIDS | der.DSA_OIDS, f"ML-KEM, X-Wing or ML-DSA. {pem.MAKE_ONE}")
+    if name in der.DSA_OIDS:
+        return DsaKey(dsa.get(name), *forms.keys_in(info, is_private, dsa.get(name)))
+    return Key(kem.get(name), *forms.keys_in(info, is_private, kem.get(name)))
+
+
+def parse_kem(file: bytes, password: Callable[[], bytes]) -> Key:
+    info, is_private = decode(file, password)
+    scheme = kem.get(scheme_of(info, is_private, der.OIDS, f"ML-KEM or X-Wing. {pem.MAKE_ONE}"))
+    return Key(scheme, *forms.keys_in(info, is_private, scheme))
 
 
 def decode(file: bytes, password: Callable[[], bytes]) -> tuple[Any, bool]:
@@ -102,102 +125,13 @@ def decode(file: bytes, password: Callable[[], bytes]) -> tuple[Any, bool]:
     raise pem.not_a_key(file) if block is None else der.damaged("its ASN.1 is malformed or cut short")
 
 
-def kind_of(oid: str) -> str:
-    kinds = (kind for pattern, kind in _ALGORITHMS.items() if re.fullmatch(pattern, oid))
-    return next(kinds, f"a key of algorithm {oid}")
-
-
-def _kem_of(algorithm: Any) -> KEM:
-    oid = der.oid(algorithm)
-    for name, known in der.OIDS.items():
+def scheme_of(info: Any, is_private: bool, oids: dict[str, str], wanted: str) -> str:
+    """The name in `oids` of the key's algorithm. `wanted` ends the message for any other."""
+    oid = der.oid(algorithm := info["privateKeyAlgorithm" if is_private else "algorithm"])
+    for name, known in oids.items():
         if oid == known:
             if algorithm["parameters"].isValue:
                 raise der.damaged(f"its algorithm has parameters, and {name} takes none")
-            return kem.get(name)
-    raise OtherKindError(f"this is {kind_of(oid)}, not ML-KEM or X-Wing. {pem.MAKE_ONE}")
-
-
-def _public(info: Any) -> Key:
-    scheme = _kem_of(info["algorithm"])
-    return Key(scheme, _checked_public(scheme, octets(info["subjectPublicKey"])), None)
-
-
-def _private(info: Any) -> Key:
-    scheme, inner = _kem_of(info["privateKeyAlgorithm"]), bytes(info["privateKey"])
-    if info["version"] not in (0, 1):
-        raise der.damaged("its version is neither of PKCS#8's two")
-    key = _from_seed(scheme, inner) if scheme.name == X_WING else _ml_kem(scheme, inner)
-    if info["publicKey"].isValue:
-        _expect_public(key, octets(info["publicKey"]))
-    return key
-
-
-def _ml_kem(scheme: KEM, inner: bytes) -> Key:
-    # Older layouts have no tag, and may start with any byte. No standard form has their lengths.
-    if len(inner) == scheme.keygen_coin_bytes:
-        return _from_seed(scheme, inner)
-    if len(inner) == scheme.secret_key_bytes:
-        return _from_expanded(scheme, inner)
-
-    choice = der.decode(inner, der.LatticePrivateKey)
-    form, value = choice.getName(), choice.getComponent()
-    if form == "seed":
-        return _from_seed(scheme, bytes(value))
-    if form == "both":
-        return _from_both(scheme, bytes(value["seed"]), bytes(value["expanded"]))
-    if len(value) == scheme.secret_key_bytes + scheme.public_key_bytes:  # oqs-provider's layout
-        key = _from_expanded(scheme, bytes(value)[: scheme.secret_key_bytes])
-        _expect_public(key, bytes(value)[scheme.secret_key_bytes :])
-        return key
-    return _from_expanded(scheme, bytes(value))
-
-
-def _from_seed(scheme: KEM, seed: bytes) -> Key:
-    return Key(scheme, *scheme.keygen(coins=_sized(scheme, "seed", seed, scheme.keygen_coin_bytes)))
-
-
-def _from_both(scheme: KEM, seed: bytes, expanded: bytes) -> Key:
-    key = _from_seed(scheme, seed)
-    assert key.secret_key is not None
-    from_seed = to_bytes(key.secret_key)
-    if not hmac.compare_digest(from_seed, expanded):
-        part = " (z differs)" if hmac.compare_digest(from_seed[:-32], expanded[:-32]) else ""
-        raise der.damaged(f"its expanded key does not match the one that its seed gives{part}")
-    return key
-
-
-def _from_expanded(scheme: KEM, expanded: bytes) -> Key:
-    secret_key = _sized(scheme, "expanded key", expanded, scheme.secret_key_bytes)
-    public_key = _checked_public(scheme, expanded[-64 - scheme.public_key_bytes : -64])  # s, ek, H(ek), z
-    ciphertext, sent = scheme.encaps(public_key)
-    try:
-        received = scheme.decaps(secret_key, ciphertext)
-    except InvalidKeyError:
-        raise der.damaged(f"in its expanded key, {scheme._scheme.secret_key_fault}") from None
-    if not hmac.compare_digest(to_bytes(sent), to_bytes(received)):
-        raise der.damaged("its secret part does not match its public part, so a trial decapsulation fails")
-    return Key(scheme, public_key, secret_key)
-
-
-def _checked_public(scheme: KEM, data: bytes) -> Tensor:
-    public_key = _sized(scheme, "public key", data, scheme.public_key_bytes)
-    if not scheme.is_valid_public_key(public_key):
-        raise der.damaged(f"in its public key, {scheme._scheme.public_key_fault}")
-    return public_key
-
-
-def _expect_public(key: Key, data: bytes) -> None:
-    if data != to_bytes(key.public_key):
-        raise der.damaged("the public key beside the private one does not match it")
-
-
-def _sized(scheme: KEM, part: str, data: bytes, size: int) -> Tensor:
-    if len(data) != size:
-        raise der.damaged(f"its {part} has {len(data)} bytes, where that of {scheme.name} has {size}")
-    return to_tensor(data)
-
-
-def octets(bits: Any) -> bytes:
-    if len(bits) % 8:
-        raise der.damaged("its public key is not a whole number of bytes")
-    return bits.asOctets()
+            return name
+    kinds = (kind for pattern, kind in _ALGORITHMS.items() if re.fullmatch(pattern, oid))
+    raise OtherKindError(f"this is {next(kinds, f'a key of algorithm {oid}')}, not {wanted}")

@@ -30,6 +30,6 @@ def new_key_pems(name: str) -> tuple[str, str]:
 
 def public_pem(name: str, public_key: Tensor) -> str:
     info = rfc5280.SubjectPublicKeyInfo()
-    info["algorithm"]["algorithm"] = der.OIDS[name]
+    info["algorithm"]["algorithm"] = (der.OIDS | der.DSA_OIDS)[name]
     info["subjectPublicKey"] = univ.BitString.fromOctetString(to_bytes(public_key))
     return pem.encode(pem.PUBLIC, encoder.encode(info))

@@ -41,6 +41,14 @@ from torchkem.ops.ctru_prime import (
     unpack_mixed_radix,
 )
 from torchkem.ops.devices import as_device, engines, require_device
+from torchkem.ops.dsa import (
+    dsa_key_product,
+    dsa_recover,
+    dsa_sign_loop,
+    sample_challenge,
+    sample_secrets,
+    transform_fields,
+)
 from torchkem.ops.fields import linear, pack_bits, sample_fields, unpack_bits
 from torchkem.ops.lac import (
     bch_decode,
@@ -102,6 +110,9 @@ __all__ = [
     "declassify",
     "decode_e8",
     "discard",
+    "dsa_key_product",
+    "dsa_recover",
+    "dsa_sign_loop",
     "encode_e8",
     "engines",
     "entropy",
@@ -139,10 +150,12 @@ __all__ = [
     "residues",
     "rows_equal",
     "sample_cbd",
+    "sample_challenge",
     "sample_fields",
     "sample_fixed_weight",
     "sample_matrix",
     "sample_positions",
+    "sample_secrets",
     "sample_ternary",
     "sample_uniform",
     "seal_chunks",
@@ -157,6 +170,7 @@ __all__ = [
     "shake256",
     "sponge",
     "start_replies",
+    "transform_fields",
     "unpack_bits",
     "unpack_matrix",
     "unpack_mixed_radix",

@@ -27,9 +27,12 @@ def constant(data: bytes, anchor: Tensor) -> Tensor:
 
 
 @native
-def sponge(message: Sequence[Tensor], rate: int, suffix: int, size: int) -> Tensor:
-    """`size` bytes of the Keccak sponge over the joined segments."""
-    return result(message, size)
+def sponge(message: Sequence[Tensor], rate: int, suffix: int, size: int, lengths: Tensor | None = None) -> Tensor:
+    """`size` bytes of the Keccak sponge over the joined segments.
+
+    `lengths` is a public int64 column, which cuts each row of the last segment. It is clamped to that segment's width.
+    """
+    return result(message if lengths is None else [*message, lengths], size)
 
 
 def sha3_256(*message: Tensor) -> Tensor:
@@ -44,8 +47,8 @@ def shake128(*message: Tensor, size: int) -> Tensor:
     return sponge(message, 168, _SHAKE_SUFFIX, size)
 
 
-def shake256(*message: Tensor, size: int) -> Tensor:
-    return sponge(message, 136, _SHAKE_SUFFIX, size)
+def shake256(*message: Tensor, size: int, lengths: Tensor | None = None) -> Tensor:
+    return sponge(message, 136, _SHAKE_SUFFIX, size, lengths)
 
 
 @native
@@ -78,9 +81,9 @@ def select_if_equal(a: Tensor, b: Tensor, if_equal: Tensor, otherwise: Tensor) -
 
 
 @native
-def rows_equal(a: Tensor, b: Tensor) -> Tensor:
-    """A bool for each row. Both are public."""
-    return result([a, b], 1, torch.bool)
+def rows_equal(a: Tensor, b: Tensor, also: Tensor | None = None) -> Tensor:
+    """A bool for each row, which is false too where the column `also` is. All are public."""
+    return result([a, b] if also is None else [a, b, also], 1, torch.bool)
 
 
 @native

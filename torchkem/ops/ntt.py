@@ -1,9 +1,9 @@
-"""The stages of ML-KEM and NewHope. A row holds a vector or a matrix, polynomial after polynomial.
+"""The stages of ML-KEM and NewHope, and ML-DSA's matrix. A row holds a vector or a matrix, polynomial after polynomial.
 
-`n` names the ring. 256 is Z_3329[x]/(x^256 + 1) as FIPS 203 uses it, with a rank k of 2 to 4. 512 and 1024 are
-Z_12289[x]/(x^n + 1) as NewHope uses them, with k = 1; `csrc/core/ntt/jobs.h` says what differs.
+The ring is Z_q[x]/(x^n + 1). With q = 3329 and n = 256 it is as FIPS 203 uses it, with a rank k of 2 to 4. With
+q = 12289 and n = 512 or 1024 it is as NewHope does, with k = 1; `csrc/core/ntt/jobs.h` says what differs.
 
-For n = 256, `tensor_core` picks that engine on CUDA, and a product's matrix `a` may be given as its seed rho.
+For q = 3329, `tensor_core` picks that engine on CUDA, and a product's matrix `a` may be given as its seed rho.
 """
 
 import torch
@@ -16,9 +16,12 @@ _MOST_MATRICES = 8192  # up to here they are made beside other work, and stay in
 
 
 @native
-def sample_uniform(rho: Tensor, k: int, bound: int, n: int = 256) -> Tensor:
-    """The k x k matrix, row by row, of the candidates from SHAKE128 that are below `bound`. Its time depends on rho."""
-    return result([rho], k * k * n, torch.int16)
+def sample_uniform(rho: Tensor, k: int, bound: int, n: int = 256, q: int = 3329, columns: int | None = None) -> Tensor:
+    """The k x k matrix, row by row, of the candidates from SHAKE128 that are below `bound`. Its time depends on rho.
+
+    The ring of FIPS 204, with q = 8380417 and n = 256, takes any number of columns, and 32 bits for a coefficient.
+    """
+    return result([rho], k * (columns or k) * n, torch.int16 if q < 1 << 16 else torch.int32)
 
 
 def matrix_or_seed(rho: Tensor, k: int) -> Tensor:
@@ -27,7 +30,7 @@ def matrix_or_seed(rho: Tensor, k: int) -> Tensor:
 
 
 @native
-def sample_cbd(seed: Tensor, eta: int, first: int, count: int, n: int = 256) -> Tensor:
+def sample_cbd(seed: Tensor, eta: int, first: int, count: int, n: int = 256, q: int = 3329) -> Tensor:
     """Binomial noise from SHAKE256, for `count` nonces from `first` on."""
     return result([seed], count * n, torch.int8)
 
@@ -40,23 +43,23 @@ def fields_below(fields: Tensor, bound: int) -> Tensor:
 
 @native
 def ntt_key_product(
-    a: Tensor, s: Tensor, e: Tensor, n: int = 256, tensor_core: bool = False, tail: Tensor | None = None
+    a: Tensor, s: Tensor, e: Tensor, n: int = 256, q: int = 3329, tensor_core: bool = False, tail: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The encodings of a * NTT(s) + NTT(e), followed for n = 256 by any 32 bytes of `tail`, and of NTT(s)."""
-    size = s.shape[1] // 8 * (12 if n == 256 else 14)
+    """The encodings of a * NTT(s) + NTT(e), followed for q = 3329 by any 32 bytes of `tail`, and of NTT(s)."""
+    size = s.shape[1] // 8 * (12 if q == 3329 else 14)
     operands = [a, s, e] if tail is None else [a, s, e, tail]
     return result(operands, size if tail is None else size + 32), result(operands, size)
 
 
 @native
 def ntt_encrypt_product(
-    a: Tensor, t_hat: Tensor, y: Tensor, e: Tensor, m: Tensor, n: int = 256, tensor_core: bool = False
+    a: Tensor, t_hat: Tensor, y: Tensor, e: Tensor, m: Tensor, n: int = 256, q: int = 3329, tensor_core: bool = False
 ) -> Tensor:
     """The ciphertext that encodes u = a^T * y + e[:k] and v = t . y + e[k] + m * q/2."""
     return result([a, t_hat, y, e, m], _CIPHERTEXT_BYTES[n, int(y.shape[1]) // n])
 
 
 @native
-def ntt_decrypt_product(s_hat: Tensor, c: Tensor, n: int = 256, tensor_core: bool = False) -> Tensor:
+def ntt_decrypt_product(s_hat: Tensor, c: Tensor, n: int = 256, q: int = 3329, tensor_core: bool = False) -> Tensor:
     """The message in v - s . u, for the (u, v) in c."""
     return result([s_hat, c], 32)

@@ -30,6 +30,7 @@ template <class T>
 constexpr ScalarType kDtype = std::is_same_v<T, uint8_t>   ? ScalarType::Byte
                               : std::is_same_v<T, int8_t>  ? ScalarType::Char
                               : std::is_same_v<T, int16_t> ? ScalarType::Short
+                              : std::is_same_v<T, int32_t> ? ScalarType::Int
                               : std::is_same_v<T, int64_t> ? ScalarType::Long
                               : std::is_same_v<T, bool>    ? ScalarType::Bool
                               : std::is_same_v<T, float>   ? ScalarType::Float
@@ -77,11 +78,22 @@ class Call {
     return view<const T>(readable(tensor, kDtype<T>, width, 16));
   }
 
+  // A value for each row, or no rows at all.
+  template <class T>
+  Rows<const T> column(const std::optional<Tensor>& tensor) {
+    return tensor ? input<T>(*tensor, 1) : Rows<const T>{};
+  }
+
   Segments segments(const std::vector<Tensor>& tensors);
 
   template <class T = uint8_t>
   Rows<T> output(int64_t width) {
     return view<T>(results_.emplace_back(allocate(rows_, width, kDtype<T>, sizeof(T))));
+  }
+
+  // One row of memory that the job writes and then reads.
+  Rows<uint8_t> workspace(int64_t bytes) {
+    return view<uint8_t>(copies_.emplace_back(allocate(1, bytes, ScalarType::Byte, 1)));
   }
 
   // On the call's device. `torchkem/ops/library.py` reads the message of a failure.

@@ -11,6 +11,13 @@ struct Sponge {
   Rows<uint8_t> out;  // whole 8-byte words
   int rate;
   int suffix;
+  Rows<const int64_t> lengths;  // if any: how much of the last segment counts, up to its width. They are public
+
+  TORCHKEM_INLINE int bytes(int64_t row) const {
+    if (!lengths.data) return message.bytes;
+    int64_t length = *lengths[row], width = message.parts[message.count - 1].width;
+    return message.bytes - width + (length < 0 ? 0 : length < width ? length : width);
+  }
 };
 
 // out = the SHA-2 digest of `message` that has out's width (32, 48 or 64) or, if `key` has any segments, its HMAC.
@@ -54,9 +61,10 @@ struct Constant {
   uint8_t bytes[kMaxBytes];
 };
 
-// out = a == b. Both are public.
+// out = a == b && also, if there is an `also`. All are public.
 struct RowsEqual {
   Bytes a, b;
+  Rows<const bool> also;
   Rows<bool> out;
 };
 

@@ -1,4 +1,4 @@
-// The jobs of ML-KEM and NewHope. See core/common/jobs.h.
+// The jobs of ML-KEM and NewHope, and ML-DSA's matrix. See core/common/jobs.h.
 //
 // The ring is Z_3329[x]/(x^256 + 1), as in FIPS 203. All rows are aligned, and k is 2, 3 or 4.
 #pragma once
@@ -8,13 +8,16 @@
 namespace torchkem {
 
 // out[i][j] = SampleNTT(rho || j || i), keeping candidates below `bound`. All of it is public.
-struct SampleUniform {
+// With 32-bit values it is RejNTTPoly of FIPS 204 instead, in the ring of mod8380417.h, and the matrix has any shape.
+template <class Value>
+struct SampleMatrix {
   Bytes rho;
-  Rows<int16_t> out;  // k * k polynomials
-  int k;
+  Rows<Value> out;  // k lines of polynomials
+  int k, columns;
   int bound;
-  Divider by_k;
+  Divider by_columns, by_entries;
 };
+using SampleUniform = SampleMatrix<int16_t>;
 
 // out[i] = SamplePolyCBD_eta(SHAKE256(seed || first + i)), for eta = 2 or 3.
 struct SampleCbd {

@@ -7,7 +7,8 @@ namespace torchkem::cpu::TORCHKEM_LEVEL {
 template <>
 void run(const RowsEqual& job, Range rows) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    *job.out[row] = job.a.width == 0 || std::memcmp(job.a[row], job.b[row], job.a.width) == 0;
+    bool equal = job.a.width == 0 || std::memcmp(job.a[row], job.b[row], job.a.width) == 0;
+    *job.out[row] = equal && (!job.also.data || *job.also[row]);
   }
 }
 

@@ -15,14 +15,22 @@ using Few = uint64_t __attribute__((vector_size(32)));
 using Few = uint64_t;
 #endif
 
-// The block of a row's padded message that begins at byte `start`.
-const uint8_t* padded_block(const Sponge& job, int64_t row, int start, uint8_t* spare) {
+// Where the last block of a padded message begins.
+int last_block(int bytes, int rate) {
+  int start = 0;
+  while (start + rate <= bytes) start += rate;
+  return start;
+}
+
+// The block of a row's padded message that begins at byte `start`, where `left` bytes remain.
+const uint8_t* padded_block(const Sponge& job, int64_t row, int start, int left, uint8_t* spare) {
   const uint8_t* block = window(job.message, row, start, job.rate, spare);
-  if (int left = job.message.bytes - start; left < job.rate) {
-    spare[left] = job.suffix;
-    spare[job.rate - 1] |= 0x80;
-  }
-  return block;
+  if (left >= job.rate) return block;
+  if (block != spare) std::memcpy(spare, block, left);
+  if (job.lengths.data) std::memset(spare + left, 0, job.rate - left);
+  spare[left] = job.suffix;
+  spare[job.rate - 1] |= 0x80;
+  return spare;
 }
 
 }  // namespace
@@ -53,11 +61,21 @@ void run(const Sponge& job, Range rows) {
   for (int64_t first = rows.begin; first < rows.end; first += kCount) {
     int count = least<int64_t>(kCount, rows.end - first);
     Sponges sponges;
-    for (int start = 0; start <= job.message.bytes; start += job.rate) {
+    // A shorter message starts later, so that all end together.
+    int bytes[kCount], last[kCount], longest = 0;
+    for (int i = 0; i < count; ++i) {
+      bytes[i] = job.bytes(first + i);
+      longest = most<int>(longest, last[i] = last_block(bytes[i], job.rate));
+    }
+    for (int ahead = longest; ahead >= 0; ahead -= job.rate) {
       const uint8_t* blocks[kCount];
-      for (int i = 0; i < kCount; ++i) {
-        blocks[i] = i < count ? padded_block(job, first + i, start, spare + i * job.rate) : blocks[0];
+      for (int i = 0; i < count; ++i) {
+        int start = most(last[i] - ahead, 0);
+        blocks[i] = padded_block(job, first + i, start, bytes[i] - start, spare + i * job.rate);
+        if (last[i] != ahead || ahead == longest) continue;
+        for (U64& word : sponges.state) word[i] = 0;
       }
+      for (int i = count; i < kCount; ++i) blocks[i] = blocks[0];
       for (int word = 0; word < job.rate / 8; ++word) {
         U64 lanes{};
         TORCHKEM_UNROLL

@@ -49,6 +49,16 @@ TORCHKEM_INLINE Vector zip(Vector a, Vector b) {
   return shuffle(a, b, [](int i) { return i % 2 * kLanes<Vector> + i / kRun * kRun + (Half * kRun + i % kRun) / 2; });
 }
 
+// The even (0) or odd (1) words of a || b, which undoes zip over whole vectors.
+template <int Odd>
+TORCHKEM_INLINE U32 unzip(U32 a, U32 b) {
+#if defined(__AVX2__) && !defined(__AVX512BW__)  // GCC would take three instructions
+  return (U32)_mm256_permute4x64_epi64((__m256i)_mm256_shuffle_ps((__m256)a, (__m256)b, Odd ? 0xdd : 0x88), 0xd8);
+#else
+  return shuffle(a, b, [](int i) { return 2 * i + Odd; });
+#endif
+}
+
 // Transposes the 4x4 words in each 16-byte column of four vectors.
 TORCHKEM_INLINE void transpose_quads(U32* x) {
   U32 a = zip<0>(x[0], x[2]), b = zip<1>(x[0], x[2]), c = zip<0>(x[1], x[3]), d = zip<1>(x[1], x[3]);

@@ -62,11 +62,7 @@ TORCHKEM_INLINE U16 interleave(U16 a, U16 b) {
 // The even (0) or odd (1) pairs of a || b.
 template <int Odd>
 TORCHKEM_INLINE U16 deinterleave(U16 a, U16 b) {
-#if defined(__AVX2__) && !defined(__AVX512BW__)  // GCC would take three instructions
-  return (U16)_mm256_permute4x64_epi64((__m256i)_mm256_shuffle_ps((__m256)a, (__m256)b, Odd ? 0xdd : 0x88), 0xd8);
-#else
-  return (U16)shuffle((U32)a, (U32)b, [](int i) { return 2 * i + Odd; });
-#endif
+  return (U16)unzip<Odd>((U32)a, (U32)b);
 }
 
 // Algorithm 9. It overwrites `in`, which is up to q in size. Each layer adds 3q/4, so `out` is below 7q.

@@ -1,7 +1,10 @@
 // Samplers that read SHAKE, with one stream's sponge per SIMD lane.
+#include <initializer_list>
+
 #include "core/ntt/jobs.h"
 #include "core/ntt/mod12289.h"
 #include "core/ntt/mod3329.h"
+#include "core/ntt/mod8380417.h"
 #include "core/ntt/shake_streams.h"
 #include "cpu/bytes/sponge.h"
 #include "cpu/common/gang.h"
@@ -10,25 +13,6 @@ namespace torchkem::cpu::TORCHKEM_LEVEL {
 namespace {
 
 constexpr int kCount = Sponges::kCount;
-
-// Starts sponge i on the padded block of seed || tail, for a 32-byte seed.
-void start_shake(Sponges& sponges, int i, int rate, const uint8_t* seed, StreamTail tail) {
-  for (int word = 0; word < 4; ++word) sponges.state[word][i] = load<uint64_t>(seed + 8 * word);
-  sponges.state[4][i] = tail.value | keccak::kShakeSuffix << 8 * tail.bytes;
-  sponges.state[rate / 8 - 1][i] = keccak::kLastPadBit;
-}
-
-// Counts through streams, `per_row` to a row.
-struct Cursor {
-  int64_t row, end;
-  int per_row, index = 0;
-
-  bool done() const { return row == end; }
-
-  void advance() {
-    if (++index == per_row) index = 0, ++row;
-  }
-};
 
 #ifdef __AVX2__
 // For each set of eight 16-bit lanes, the byte shuffle that moves them to the front.
@@ -77,28 +61,54 @@ TORCHKEM_INLINE int keep_vartime(const uint8_t* bytes, int bound, int16_t* out) 
   return kept;
 }
 
+// The same for candidates of three bytes, of which few are rejected. Reads up to 52 bytes.
+template <int Bits>
+TORCHKEM_INLINE int keep_vartime(const uint8_t* bytes, int bound, int32_t* out) {
+  int kept = 0;
+  TORCHKEM_UNROLL
+  for (const uint8_t* eight : {bytes, bytes + Bits}) {
+#ifdef __AVX2__
+    __m128i spread = _mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1);
+    __m256i x = _mm256_set_m128i(load<__m128i>(eight + 12), load<__m128i>(eight));
+    x = _mm256_shuffle_epi8(x, _mm256_set_m128i(spread, spread)) & _mm256_set1_epi32(mod8380417::kCandidateMask);
+    if (int below = _mm256_movemask_epi8(_mm256_cmpgt_epi32(_mm256_set1_epi32(bound), x)); below == -1 || !below) {
+      store(out + kept, x);
+      kept += below & 8;
+      continue;
+    }
+#endif
+    TORCHKEM_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      out[kept] = load<uint32_t>(eight + 3 * i) & mod8380417::kCandidateMask;
+      kept += out[kept] < bound;
+    }
+  }
+  return kept;
+}
+
 // Secrets  None, so the number of blocks may depend on the data.
-template <int N>
-void sample_uniform_vartime(const SampleUniform& job, Range rows) {
+template <int N, class Value>
+void sample_uniform_vartime(const SampleMatrix<Value>& job, Range rows) {
   using Streams = ShakeStreams<N>;
-  constexpr int kRate = keccak::kShake128Rate, kLength = Streams::kLength, kBits = Streams::kCandidateBits;
+  constexpr int kRate = keccak::kShake128Rate, kLength = Streams::kLength;
+  constexpr int kBits = sizeof(Value) == 2 ? Streams::kCandidateBits : 24;
   // A block may end within 16 candidates. Those past its end are all ones, which no bound accepts.
-  uint8_t blocks[kCount][kRate + 24];
+  uint8_t blocks[kCount][kRate + 32];
   std::memset(blocks, 0xff, sizeof blocks);
   uint8_t* block_of[kCount];
   for (int i = 0; i < kCount; ++i) block_of[i] = blocks[i];
 
-  for (Cursor stream{rows.begin, rows.end, job.k * job.k * Streams::kPerPoly}; !stream.done();) {
+  for (Cursor stream{rows.begin, rows.end, job.k * job.columns * Streams::kPerPoly}; !stream.done();) {
     Sponges sponges;
-    int16_t* out[kCount];
+    Value* out[kCount];
     int live = 0;
     for (; live < kCount && !stream.done(); ++live, stream.advance()) {
-      int poly = stream.index / Streams::kPerPoly, line = job.by_k(poly);
-      StreamTail tail = Streams::uniform_tail(poly - line * job.k, line, stream.index % Streams::kPerPoly);
-      start_shake(sponges, live, kRate, job.rho[stream.row], tail);
+      int poly = stream.index / Streams::kPerPoly, line = job.by_columns(poly);
+      StreamTail tail = Streams::uniform_tail(poly - line * job.columns, line, stream.index % Streams::kPerPoly);
+      sponges.start_shake(live, kRate, job.rho[stream.row], 32, tail.value, tail.bytes);
       out[live] = job.out[stream.row] + stream.index * kLength;
     }
-    int16_t kept[kCount][kLength + 16];
+    Value kept[kCount][kLength + 16];
     int filled[kCount] = {};
     for (int fewest = 0; fewest < kLength;) {
       sponges.permute(live);
@@ -113,7 +123,8 @@ void sample_uniform_vartime(const SampleUniform& job, Range rows) {
     }
     for (int i = 0; i < live; ++i) {
       TORCHKEM_UNROLL  // GCC makes memcpy a slow string instruction
-          for (int at = 0; at < kLength; at += kLanes<U16>) store(out[i] + at, load<U16>(kept[i] + at));
+          for (int at = 0; at < kLength; at += kVectorBytes / sizeof(Value))
+              store(out[i] + at, load<U16>(kept[i] + at));
     }
   }
 }
@@ -142,7 +153,8 @@ void sample_cbd(const SampleCbd& job, Range rows) {
     int live = 0;
     for (; live < kCount && !stream.done(); ++live, stream.advance()) {
       int nonce = job.first + stream.index / Streams::kPerPoly, block = stream.index % Streams::kPerPoly;
-      start_shake(sponges, live, kRate, job.seed[stream.row], Streams::noise_tail(nonce, block));
+      StreamTail tail = Streams::noise_tail(nonce, block);
+      sponges.start_shake(live, kRate, job.seed[stream.row], 32, tail.value, tail.bytes);
       out[live] = job.out[stream.row] + stream.index * kLength;
     }
     for (int done = 0; done < kLength * Eta / 4; done += kRate) {
@@ -164,7 +176,12 @@ void run(const SampleUniform& job, Range rows) {
 
 template <>
 void run(const Mod12289<SampleUniform>& job, Range rows) {
-  (job.n == 512 ? sample_uniform_vartime<512> : sample_uniform_vartime<1024>)(job, rows);
+  (job.n == 512 ? sample_uniform_vartime<512, int16_t> : sample_uniform_vartime<1024, int16_t>)(job, rows);
+}
+
+template <>
+void run(const SampleMatrix<int32_t>& job, Range rows) {
+  sample_uniform_vartime<mod8380417::kN>(job, rows);
 }
 
 template <>

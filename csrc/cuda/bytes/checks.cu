@@ -11,7 +11,7 @@ template <class Unit>
 __global__ void rows_equal(RowsEqual job, int64_t rows) {
   int64_t row = thread_index();
   if (row >= rows) return;
-  Unit defects = 0;
+  Unit defects = job.also.data && !*job.also[row];
   for (int i = 0; i < job.a.width / sizeof(Unit); ++i) defects |= load<Unit>(job.a[row], i) ^ load<Unit>(job.b[row], i);
   *job.out[row] = defects == 0;
 }

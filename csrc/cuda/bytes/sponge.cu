@@ -53,21 +53,20 @@ template <int Rate, bool WholeWords, class Word>
 __global__ void __launch_bounds__(kBlock) sponge(const __grid_constant__ Sponge job, int64_t rows) {
   int64_t row = min(thread_index() >> (sizeof(Word) < 8), rows - 1);
   Word state[25] = {};
-  int squeezed = 0;
+  int squeezed = 0, bytes = WholeWords ? job.message.bytes : job.bytes(row);
 
   for (int absorbed = 0; squeezed < job.out.width; absorbed += Rate) {
     // Absorb what each segment has in this block.
-    int start = -absorbed;
+    int start = -absorbed, left = bytes - absorbed;
     for (int i = 0; i < job.message.count; ++i) {
       const Bytes& part = job.message.parts[i];
-      int begin = max(start, 0), end = min(start + part.width, Rate);
+      int begin = max(start, 0), end = min(start + part.width, min(left, Rate));
       if (begin < end)
         (WholeWords ? absorb_words<Rate, Word> : absorb_bytes<Rate, Word>)(state, part[row] - start, begin, end);
       start += part.width;
     }
 
     // Pad, if the message ends in this block.
-    int left = job.message.bytes - absorbed;
     if (left >= 0 && left < Rate) {
       uint64_t suffix = static_cast<uint64_t>(job.suffix) << 8 * (left & 7);
       TORCHKEM_UNROLL
@@ -90,21 +89,21 @@ __global__ void __launch_bounds__(kBlock) sponge(const __grid_constant__ Sponge 
 
 // Word `lane()` of the padded message's block that starts at byte `start`.
 template <bool WholeWords>
-__device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, int start) {
+__device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, int bytes, int start) {
   if (8 * lane() >= job.rate) return 0;
-  int first = start + 8 * lane(), left = job.message.bytes - first;
+  int first = start + 8 * lane(), left = bytes - first;
   uint64_t word = left >= 0 && left < 8 ? static_cast<uint64_t>(job.suffix) << 8 * left : 0;
   if (8 * lane() + 8 == job.rate && left < 8) word |= keccak::kLastPadBit;
   for (int i = 0; i < job.message.count; ++i) {
     const Bytes& part = job.message.parts[i];
     if (first > -8 && first < part.width) {
-      const uint8_t* bytes = part[row];
+      const uint8_t* data = part[row];
       if constexpr (WholeWords) {
-        word = load<uint64_t>(bytes + first);
+        word = load<uint64_t>(data + first);
       } else {
         TORCHKEM_UNROLL
         for (int j = 0; j < 8; ++j)
-          word |= first + j >= 0 && first + j < part.width ? uint64_t{bytes[first + j]} << 8 * j : 0;
+          word |= first + j >= 0 && first + j < part.width && j < left ? uint64_t{data[first + j]} << 8 * j : 0;
       }
     }
     first -= part.width;
@@ -119,12 +118,13 @@ __global__ void __launch_bounds__(kBlock) sponge_by_warp(const __grid_constant__
   int64_t row = warp_index();
   if (row >= rows) return;
   WarpKeccak state;
-  state.word = padded_word<WholeWords>(job, row, 0);
+  int bytes = WholeWords ? job.message.bytes : job.bytes(row);
+  state.word = padded_word<WholeWords>(job, row, bytes, 0);
   for (int next = job.rate, squeezed = 0; squeezed < job.out.width; next += job.rate) {
-    uint64_t word = next <= job.message.bytes ? padded_word<WholeWords>(job, row, next) : 0;  // it arrives meanwhile
+    uint64_t word = next <= bytes ? padded_word<WholeWords>(job, row, bytes, next) : 0;  // it arrives meanwhile
     state.permute();
     state.word ^= word;
-    if (next <= job.message.bytes) continue;
+    if (next <= bytes) continue;
     if (8 * lane() < min(job.rate, job.out.width - squeezed)) store(job.out[row] + squeezed, lane(), state.word);
     squeezed += job.rate;
   }
@@ -137,9 +137,11 @@ auto kernel_at(int rate) {
                        : sponge<168, WholeWords, Word>;
 }
 
+bool in_whole_words(const Sponge& job) { return !job.lengths.data && made_of_units(job.message, 8); }
+
 template <class Word>
 void run_on(const Sponge& job, int64_t rows, Stream stream) {
-  auto kernel = made_of_units(job.message, 8) ? kernel_at<true, Word>(job.rate) : kernel_at<false, Word>(job.rate);
+  auto kernel = in_whole_words(job) ? kernel_at<true, Word>(job.rate) : kernel_at<false, Word>(job.rate);
   launch(kernel, rows * (8 / sizeof(Word)), kBlock, stream, job, rows);
 }
 
@@ -147,9 +149,10 @@ void run_on(const Sponge& job, int64_t rows, Stream stream) {
 
 template <>
 void run(const Sponge& job, int64_t rows, Stream stream) {
-  auto by_warp = made_of_units(job.message, 8) ? sponge_by_warp<true> : sponge_by_warp<false>;
+  auto by_warp = in_whole_words(job) ? sponge_by_warp<true> : sponge_by_warp<false>;
   if (rows <= WarpKeccak::kMostAtOnce) return launch_beside_others(by_warp, job, rows, stream);
-  (rows <= kMostRowsByPair ? run_on<HalfWord> : run_on<uint64_t>)(job, rows, stream);
+  // Pairs shuffle across the whole warp, so their rows must have one length.
+  (rows <= kMostRowsByPair && !job.lengths.data ? run_on<HalfWord> : run_on<uint64_t>)(job, rows, stream);
 }
 
 }  // namespace torchkem::cuda

@@ -60,6 +60,12 @@ __device__ __forceinline__ uint32_t dp2a_high_u16_s8(uint32_t wide, uint32_t sma
   return sum;
 }
 
+// sum + a * b. Where a factor is the same throughout a loop, nvcc would widen it first, and then multiply in 64 bits.
+__device__ __forceinline__ int64_t mad_wide(int a, int b, int64_t sum) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+
 // Starts to bring the memory at a global address into the L2 cache.
 __device__ __forceinline__ void prefetch_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

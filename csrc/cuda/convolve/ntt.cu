@@ -11,32 +11,10 @@
 #include "cuda/ntt/transform.cuh"
 
 namespace torchkem::cuda {
+namespace {
 
 constexpr int kPrimeBits = 25, kP = (1 << kPrimeBits) - (1 << 12) + 1;
 constexpr int kLowBits = (1 << kPrimeBits) - 1, kCarry = (1 << kPrimeBits) - kP;
-
-template <>
-struct ntt::Field<kP> {
-  // The centred constant w in the low word, and the fraction w / p, rounded to 32 bits, in the high one.
-  using Factor = uint64_t;
-  static constexpr Factor factor(int w) {
-    uint64_t fraction = ((static_cast<uint64_t>(w) << 32) + kP / 2) / kP;
-    return fraction << 32 | static_cast<uint32_t>(w > kP / 2 ? w - kP : w);
-  }
-
-  static constexpr int kRoom = INT32_MAX / kP;
-
-  // A value congruent to x * w, in (-p/4, 5p/4): Shoup's method.
-  static __device__ __forceinline__ int multiply(int x, Factor w) {
-    uint32_t quotient = __mulhi(x, static_cast<int>(w >> 32));
-    return x * static_cast<uint32_t>(w) - quotient * kP;
-  }
-
-  // A value congruent to x, within 2^18 of [0, 2^25), since 2^25 = 2^12 - 1 mod p.
-  static __device__ __forceinline__ int reduce(int x) { return (x & kLowBits) + (x >> kPrimeBits) * kCarry; }
-};
-
-namespace {
 
 using Transform = Ntt<kP, 512, 9, 68182>;
 using Team = ntt::Team<Transform, 16, 16>;

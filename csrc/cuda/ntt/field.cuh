@@ -1,10 +1,11 @@
 #pragma once
 
+#include "core/ntt/constants.h"
 #include "cuda/common/warp.cuh"
 
 namespace torchkem::cuda::ntt {
 
-// Arithmetic mod a prime below 2^14. A larger one specialises the first part, which is all that a transform needs.
+// Arithmetic mod a prime below 2^14.
 template <int Q>
 struct Field {
   // The constant w as the fraction w / q, rounded to 32 bits.
@@ -35,6 +36,31 @@ struct Field {
   template <int D>
   static __device__ __forceinline__ int decompress(int y) {
     return (y * Q + (1 << (D - 1))) >> D;
+  }
+};
+
+// The part that a transform needs, for a larger prime that lies just below a power of two.
+template <int Q>
+  requires(Q > 1 << 14)
+struct Field<Q> {
+  // The centred constant w in the low word, and the fraction w / q, rounded to 32 bits, in the high one.
+  using Factor = uint64_t;
+  static TORCHKEM_INLINE constexpr Factor factor(int w) {
+    uint64_t fraction = ((static_cast<uint64_t>(w) << 32) + Q / 2) / Q;
+    return fraction << 32 | static_cast<uint32_t>(w > Q / 2 ? w - Q : w);
+  }
+
+  static constexpr int kRoom = INT32_MAX / Q, kBits = log2_of(Q);
+
+  // A value congruent to x * w, in (-q/4, 5q/4): Shoup's method.
+  static __device__ __forceinline__ int multiply(int x, Factor w) {
+    uint32_t quotient = __mulhi(x, static_cast<int>(w >> 32));
+    return x * static_cast<uint32_t>(w) - quotient * Q;
+  }
+
+  // A value congruent to x, within (2^kBits - q) * 2^(31 - kBits) of [0, 2^kBits).
+  static __device__ __forceinline__ int reduce(int x) {
+    return (x & ((1 << kBits) - 1)) + (x >> kBits) * ((1 << kBits) - Q);
   }
 };
 

@@ -3,6 +3,7 @@
 #include "core/ntt/jobs.h"
 #include "core/ntt/mod12289.h"
 #include "core/ntt/mod3329.h"
+#include "core/ntt/mod8380417.h"
 #include "cuda/ntt/uniform.cuh"
 
 namespace torchkem::cuda {
@@ -46,6 +47,47 @@ __global__ void __launch_bounds__(kBlock) sample_uniform_by_warp_vartime(SampleU
   WarpKeccak state;
   state.start_shake(keccak::kShake128Rate, stream.rho, stream.tail.value, stream.tail.bytes);
   Candidates<N>::fill_by_warp_vartime(state, job.out.data + warp_index() * Candidates<N>::kLength, 0, job.bound);
+}
+
+// Layout   Whole polynomials of 32-bit values would leave shared memory for too few threads. So the warp writes out
+// what
+//          each block gives, in whole 32-byte sectors, and the rest moves to the front of its thread's row.
+// Secrets  None.
+__global__ void __launch_bounds__(kBlock) sample_wide_uniform_vartime(SampleMatrix<int32_t> job, int64_t streams) {
+  constexpr int kN = mod8380417::kN, kPerBlock = keccak::kShake128Rate / 3, kSector = 8;
+  __shared__ alignas(16) int32_t kept[kBlock][kPerBlock + kSector + 4];  // four more spread the rows over the banks
+  uint32_t stream = min(thread_index(), streams - 1), row = job.by_entries(stream);
+  uint32_t entry = stream - row * job.k * job.columns, line = job.by_columns(entry);
+  StreamTail tail = ShakeStreams<kN>::uniform_tail(entry - line * job.columns, line, 0);
+  uint64_t state[25];
+  start_shake<keccak::kShake128Rate>(state, job.rho[row], tail.value, tail.bytes);
+
+  int32_t* mine = kept[threadIdx.x];
+  int written = thread_index() < streams ? 0 : kN, filled = 0;
+  int half = lane() / 16, piece = lane() % 16;
+  int32_t* out = job.out.data + (thread_index() - lane() + half) * kN + 4 * piece;
+#pragma unroll 1
+  while (__any_sync(kAllLanes, written < kN)) {
+    keccak::permute(state);
+    int32_t* next = mine + filled;
+    TORCHKEM_UNROLL
+    for (int i = 0; i < kPerBlock; ++i) {
+      int value = *next = candidate<24>(state, i) & mod8380417::kCandidateMask;
+      if (value < job.bound) ++next;
+    }
+    filled = next - mine;
+    int whole = filled & -kSector, ready = min(whole, kN - written);
+    __syncwarp();
+    TORCHKEM_UNROLL
+    for (int i = 0; i < kWarp; i += 2) {
+      int part = __shfl_sync(kAllLanes, written << 8 | ready, i + half);
+      uint4 four = load<uint4>(kept[threadIdx.x - lane() + half + i], piece);
+      if (4 * piece < (part & 255)) store(out + i * kN + (part >> 8), 0, four);
+    }
+    __syncwarp();
+    for (int i = 0; i < 2; ++i) store(mine, i, load<uint4>(mine + whole, i));
+    written += ready, filled -= whole;
+  }
 }
 
 // Sixteen coefficients from Eta words.
@@ -146,6 +188,12 @@ void run(const SampleUniform& job, int64_t rows, Stream stream) {
 template <>
 void run(const Mod12289<SampleUniform>& job, int64_t rows, Stream stream) {
   (job.n == 512 ? run_uniform<1, 512> : run_uniform<1, 1024>)(job, rows, stream);
+}
+
+template <>
+void run(const SampleMatrix<int32_t>& job, int64_t rows, Stream stream) {
+  int64_t streams = rows * job.k * job.columns;
+  launch(sample_wide_uniform_vartime, streams, kBlock, stream, job, streams);
 }
 
 template <>

@@ -39,6 +39,8 @@ class Team {
 
   __device__ __forceinline__ explicit Team(Tile* tiles) : tile_(tiles[threadIdx.x / Threads]) {}
 
+  __device__ __forceinline__ Tile& tile() const { return tile_; }
+
   // With a team per row, those past the last row repeat it, so warps stay whole.
   static __device__ __forceinline__ int64_t row(int64_t rows) { return min(thread_index() >> kCombLayers, rows - 1); }
 
@@ -73,8 +75,8 @@ class Team {
     forward_layers<kRunLayers>(x, (kBranches + branch) * Threads + t);
   }
 
-  // The inverse, times 2 for each layer, from a run to a comb. Inputs lie in (-q/4, 5q/4). Each layer doubles that
-  // range, but it starts again after the transpose if there would be no room.
+  // The inverse, times 2 for each layer, from a run to a comb. Inputs lie in (-q/4, 5q/4), or in (-q, q) if kRoom is
+  // just 2^layers. Each layer doubles that range, but it starts again after the transpose if there would be no room.
   __device__ __forceinline__ void inverse_unscaled(Part& x, int branch = 0) const {
     static_assert(3 << (kRunLayers > kCombLayers ? kRunLayers : kCombLayers) <= 4 * F::kRoom);
     int mirror = 2 * kBranches - 1 - branch;
@@ -149,9 +151,10 @@ class Team {
     }
   }
 
-  // The reverse, for runs in [0, 2^D), through the tile so that the stores are whole and coalesced.
+  // The reverse, for runs in [0, 2^D), through the tile so that the stores are whole and coalesced. A team that
+  // has nothing `wanted` only keeps step with its warp.
   template <int D>
-  __device__ __forceinline__ void encode(const Part& x, uint8_t* poly) const {
+  __device__ __forceinline__ void encode(const Part& x, uint8_t* poly, bool wanted = true) const {
     constexpr int kBytes = Values * D / 8, kChunks = Threads * kBytes / 16;
     uint32_t words[kBytes / 4 + 1] = {};
     TORCHKEM_UNROLL
@@ -171,7 +174,7 @@ class Team {
     __syncwarp();
     TORCHKEM_UNROLL
     for (int i = 0; i < kChunks; i += Threads) {
-      if (i + t < kChunks) store(poly, i + t, load<uint4>(tile_.at, i + t));
+      if (wanted && i + t < kChunks) store(poly, i + t, load<uint4>(tile_.at, i + t));
     }
   }
 

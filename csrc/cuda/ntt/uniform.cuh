@@ -11,6 +11,16 @@ namespace torchkem::cuda {
 
 constexpr int kUniformBlock = 64;  // up to 33 KiB of shared memory, so at least six blocks share a multiprocessor
 
+// Field number `index` of a state.
+template <int Bits>
+__device__ __forceinline__ uint32_t candidate(const uint64_t (&state)[25], int index) {
+  auto word = [&](int i) { return static_cast<uint32_t>(state[i / 2] >> i % 2 * 32); };
+  int bit = Bits * index;
+  return (bit % 32 + Bits <= 32 ? word(bit / 32) >> bit % 32
+                                : __funnelshift_r(word(bit / 32), word(bit / 32 + 1), bit)) &
+         ((1 << Bits) - 1);
+}
+
 template <int N>
 struct alignas(16) Candidates {
   static constexpr int kLength = ShakeStreams<N>::kLength, kBits = ShakeStreams<N>::kCandidateBits;
@@ -29,7 +39,7 @@ struct alignas(16) Candidates {
       TORCHKEM_UNROLL
       for (int i = 0; i < kRateBits / kBits; ++i) {
         if (i % 8 == 0) filled = min(filled, 2 * kLength);
-        uint32_t value = candidate(state, i);
+        uint32_t value = candidate<kBits>(state, i);
         store<uint16_t>(reinterpret_cast<uint8_t*>(kept) + filled, 0, value);  // the next overwrites a rejected one
         if (value < bound) filled += 2;
       }
@@ -68,14 +78,6 @@ struct alignas(16) Candidates {
 
  private:
   static constexpr int kRateBits = 8 * keccak::kShake128Rate;
-
-  static __device__ __forceinline__ uint32_t candidate(const uint64_t (&state)[25], int index) {
-    auto word = [&](int i) { return static_cast<uint32_t>(state[i / 2] >> i % 2 * 32); };
-    int bit = kBits * index;
-    return (bit % 32 + kBits <= 32 ? word(bit / 32) >> bit % 32
-                                   : __funnelshift_r(word(bit / 32), word(bit / 32 + 1), bit)) &
-           ((1 << kBits) - 1);
-  }
 };
 
 }  // namespace torchkem::cuda

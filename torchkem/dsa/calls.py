@@ -1,0 +1,138 @@
+"""Each signature call as one op, for the reason and with the arguments that `kem/calls.py` gives.
+
+With no `context`, `messages` holds each one's mu. `lengths` has the whole batch shape.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchkem import ops
+from torchkem.batch import keys, replay, running
+from torchkem.batch.broadcasting import as_rows
+from torchkem.batch.checks import failed_rows
+from torchkem.batch.coins import SeededCoins, coins_of
+from torchkem.batch.running import Prepared
+from torchkem.batch.strings import check_lengths
+from torchkem.dsa.checks import DsaChecks, find
+from torchkem.dsa.ml_dsa import MlDsa, message_representative
+from torchkem.eager import is_capturing
+from torchkem.errors import InvalidKeyError
+from torchkem.ops.opaque import Empty, Plan, opaque
+from torchkem.slicing import without_repeats
+
+
+@opaque
+def dsa_keygen(name: str, randomness: Tensor, seeded: bool, batch: Sequence[int] | None) -> Plan[tuple[Tensor, Tensor]]:
+    return keys.plan(DsaChecks(find(name), "keygen"), randomness, seeded, batch)
+
+
+@opaque
+def dsa_sign(
+    name: str,
+    key: Sequence[Tensor],
+    prepared: bool,
+    messages: Tensor,
+    lengths: Tensor | None,
+    context: Sequence[int] | None,
+    randomness: Tensor,
+    seeded: bool,
+) -> Plan[Tensor]:
+    scheme = find(name)
+    checks = DsaChecks(scheme, "sign")
+    coins, coins_shape = coins_of(randomness, seeded, scheme.sizes.sign_coins)
+    shape = checks.batch_of(key[0], messages, coins=coins_shape)
+
+    def work(signed: _Messages) -> list[Tensor]:
+        signatures, done = signed.run(scheme.sign, coins, key, None if prepared else scheme.prepare_secret_key)
+        # A prepared key has been checked, and a graph cannot wait. It keeps the zeros.
+        if not prepared and not (done.is_cuda and is_capturing()) and not ops.all_true(as_rows(done)):
+            ops.wipe([signatures])
+            rows = failed_rows(done.squeeze(-1))
+            raise InvalidKeyError(f"{checks.where}: secret_key is malformed{rows}: no attempt to sign with it passes.")
+        return [signatures]
+
+    def compute() -> Sequence[Tensor]:
+        if lengths is not None:
+            checks.may_wait(lengths, "lengths")
+            check_lengths(checks, lengths, messages.shape[-1], "messages")
+        signed = _Messages(scheme, shape, messages, lengths, context)
+        return signed.replayed((dsa_sign, prepared, seeded), [*key, randomness], work)
+
+    return Plan([Empty((*shape, scheme.sizes.signature))], compute)
+
+
+@opaque
+def dsa_verify(
+    name: str,
+    key: Sequence[Tensor],
+    prepared: bool,
+    messages: Tensor,
+    lengths: Tensor | None,
+    context: Sequence[int] | None,
+    signatures: Tensor,
+) -> Plan[Tensor]:
+    scheme = find(name)
+    shape = DsaChecks(scheme, "verify").batch_of(key[0], messages, signatures)
+
+    def work(signed: _Messages) -> list[Tensor]:
+        prepare = None if prepared else scheme.prepare_public_key
+        return signed.run(lambda *operands: [scheme.verify(*operands)], signatures, key, prepare)
+
+    def compute() -> Sequence[Tensor]:
+        signed = _Messages(scheme, shape, messages, lengths, context)
+        (valid,) = signed.replayed((dsa_verify, prepared), [*key, signatures], work)
+        return [
+            valid
+            if lengths is None
+            else valid.view(shape).logical_and_(lengths.clamp(0, messages.shape[-1]) == lengths)
+        ]
+
+    return Plan([Empty(shape, torch.bool)], compute)
+
+
+class _Slices(NamedTuple):
+    scratch_bytes: int
+    engine: str = "auto"
+
+
+class _Messages(NamedTuple):
+    """What signing and verifying share: a batch whose every row leads to a mu."""
+
+    scheme: MlDsa
+    shape: Sequence[int]
+    messages: Tensor
+    lengths: Tensor | None
+    context: Sequence[int] | None
+
+    @property
+    def _tensors(self) -> list[Tensor]:
+        return [self.messages] if self.lengths is None else [self.messages, self.lengths[..., None]]
+
+    def replayed(
+        self, label: object, inputs: Sequence[Tensor], work: Callable[["_Messages"], list[Tensor]]
+    ) -> Sequence[Tensor]:
+        label = label, self.scheme.name, None if self.context is None else bytes(self.context)
+        return replay.run(label, [*inputs, *self._tensors], self.shape, lambda: work(self))
+
+    def run(
+        self,
+        step: Callable[[Prepared, Tensor, Tensor], Sequence[Tensor]],
+        data: Tensor | SeededCoins,
+        key: Prepared,
+        prepare: Callable[[Tensor], Prepared] | None,
+    ) -> list[Tensor]:
+        """step(key, mu, data) over the batch."""
+
+        def from_messages(key: Prepared, data: Tensor, M: Tensor, lengths: Tensor | None = None) -> Sequence[Tensor]:
+            mu = M if self.context is None else message_representative(key[0], M, lengths, bytes(self.context))
+            return step(key, mu, data)
+
+        # A slice is as large as its share of the keys allows. Each row adds a signature, copies, and a few KiB.
+        key_bytes = without_repeats(key[0]).shape[:-1].numel() * self.scheme.scratch_bytes if prepare else 0
+        row_bytes = self.scheme.sizes.signature + self.messages.shape[-1] + 3072
+        slices = _Slices(row_bytes + key_bytes // max(1, math.prod(self.shape)))
+        return running.run(slices, from_messages, self.shape, [data, *self._tensors], key, prepare)
