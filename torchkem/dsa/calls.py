@@ -134,5 +134,6 @@ class _Messages(NamedTuple):
         # A slice is as large as its share of the keys allows. Each row adds a signature, copies, and a few KiB.
         key_bytes = without_repeats(key[0]).shape[:-1].numel() * self.scheme.scratch_bytes if prepare else 0
         row_bytes = self.scheme.sizes.signature + self.messages.shape[-1] + 3072
-        slices = _Slices(row_bytes + key_bytes // max(1, math.prod(self.shape)))
+        # On the CPU, keys count fourfold, so that a slice's matrices are still in cache when they are used.
+        slices = _Slices(row_bytes + key_bytes * (1 if key[0].is_cuda else 4) // max(1, math.prod(self.shape)))
         return running.run(slices, from_messages, self.shape, [data, *self._tensors], key, prepare)

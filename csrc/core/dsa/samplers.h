@@ -24,7 +24,7 @@ struct SmallPoly {
     TORCHKEM_UNROLL
     for (int i = 0; i < 32; i += 4) {
       kept[filled] = word >> i;
-      if (wanted >> i & 1) ++filled;
+      filled += wanted >> i & 1;
     }
     return filled < kN ? filled : kN;
   }

@@ -1,7 +1,5 @@
 #include "cpu/dsa/poly.h"
 
-#include <utility>
-
 namespace torchkem::cpu::TORCHKEM_LEVEL::poly32 {
 namespace {
 
@@ -32,39 +30,54 @@ struct Roots {
 
 constexpr Roots kRoots;
 
-}  // namespace
-
-void forward(Poly& x) {
-  Poly other;
-  U32 *in = (U32*)x.at, *out = (U32*)other.at;
-#pragma GCC unroll 1
-  for (int layer = 0; layer < kLayers; ++layer, std::swap(in, out)) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kHalf; ++i) {
-      U32 product = kRoots.forward[layer].times(i, in[kHalf + i]), low = in[i] + product, high = in[i] - product;
-      out[2 * i] = zip<0, kVectorBytes>(low, high), out[2 * i + 1] = zip<1, kVectorBytes>(low, high);
-    }
+TORCHKEM_INLINE void forward_layer(const Factors& roots, const Poly& in, Poly& out) {
+  TORCHKEM_UNROLL
+  for (int i = 0; i < kHalf; ++i) {
+    U32 product = roots.times(i, (U32)in.at[kHalf + i]), low = (U32)in.at[i] + product, high = (U32)in.at[i] - product;
+    out.at[2 * i] = (I32)zip<0, kVectorBytes>(low, high), out.at[2 * i + 1] = (I32)zip<1, kVectorBytes>(low, high);
   }
 }
 
-void inverse_of_products(const int32_t* const* a, const Poly* b, int count, Poly& x) {
+TORCHKEM_INLINE void inverse_layer(const Factors& roots, const Poly& in, Poly& out) {
+  TORCHKEM_UNROLL
+  for (int i = 0; i < kHalf; ++i) {
+    U32 a = (U32)in.at[2 * i], b = (U32)in.at[2 * i + 1], low = unzip<0>(a, b), high = unzip<1>(a, b);
+    out.at[i] = (I32)(low + high), out.at[kHalf + i] = (I32)roots.times(i, high - low);
+  }
+}
+
+}  // namespace
+
+// Both work on copies that are their own, which AVX-512 keeps in registers.
+void forward(Poly& poly) {
+  Poly x, other;
+  TORCHKEM_UNROLL
+  for (int i = 0; i < kVectors; ++i) x.at[i] = poly.at[i];
+#pragma GCC unroll 1
+  for (int layer = 0; layer < kLayers; layer += 2) {
+    forward_layer(kRoots.forward[layer], x, other);
+    forward_layer(kRoots.forward[layer + 1], other, x);
+  }
+  TORCHKEM_UNROLL
+  for (int i = 0; i < kVectors; ++i) poly.at[i] = x.at[i];
+}
+
+void inverse_of_products(const int32_t* const* a, const Poly* b, int count, Poly& out) {
   // A sum is below 2^53, so it reduces to less than q in size, and a lane holds eight doublings of that.
+  Poly x, other;
+  TORCHKEM_UNROLL
   for (int i = 0; i < kVectors; ++i) {
     Wide sum{};
     for (int j = 0; j < count; ++j) sum += Wide::product(vector_at(a[j], i), (U32)b[j].at[i]);
     x.at[i] = sum.reduced();
   }
-  Poly other;
-  U32 *in = (U32*)x.at, *out = (U32*)other.at;
 #pragma GCC unroll 1
-  for (int layer = kLayers - 1; layer >= 0; --layer, std::swap(in, out)) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kHalf; ++i) {
-      U32 low = unzip<0>(in[2 * i], in[2 * i + 1]), high = unzip<1>(in[2 * i], in[2 * i + 1]);
-      out[i] = low + high, out[kHalf + i] = kRoots.inverse[layer].times(i, high - low);
-    }
+  for (int layer = kLayers - 1; layer > 0; layer -= 2) {
+    inverse_layer(kRoots.inverse[layer], x, other);
+    inverse_layer(kRoots.inverse[layer - 1], other, x);
   }
-  for (I32& value : x.at) value = times<kMontgomeryScale>(value);
+  TORCHKEM_UNROLL
+  for (int i = 0; i < kVectors; ++i) out.at[i] = times<kMontgomeryScale>(x.at[i]);
 }
 
 }  // namespace torchkem::cpu::TORCHKEM_LEVEL::poly32

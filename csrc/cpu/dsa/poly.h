@@ -71,8 +71,18 @@ struct Wide {
 constexpr int32_t fraction_of(int w) { return ((static_cast<uint64_t>(w) << 32) + kQ / 2) / kQ; }
 constexpr int32_t centre_of(int w) { return w > kQ / 2 ? w - kQ : w; }
 
+// GCC would otherwise multiply by q in four instructions, and add a product's two terms apart wherever it is used.
+TORCHKEM_INLINE U32 hidden(U32 x) {
+#ifdef __AVX2__
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 // A value congruent to x * w, in (-q/4, 5q/4), for a centred w: Shoup's method.
-TORCHKEM_INLINE U32 multiply(U32 x, U32 w, U32 fraction) { return x * w - Wide::product(x, fraction).high() * kQ; }
+TORCHKEM_INLINE U32 multiply(U32 x, U32 w, U32 fraction) {
+  return hidden(x * w - Wide::product(x, fraction).high() * hidden(U32{} + kQ));
+}
 
 template <int W>
 TORCHKEM_INLINE I32 times(I32 x) {
@@ -112,8 +122,7 @@ void unpack(const uint8_t* __restrict bytes, Poly& __restrict out) {
     TORCHKEM_UNROLL
     for (int i = 0; i < 8; ++i) {
       int at = least(Bits * i >> 3, Bits - kWindow);
-      uint32_t window = 0;
-      std::memcpy(&window, bytes + at, kWindow);
+      uint32_t window = Bits < 4 ? load<uint16_t>(bytes) | bytes[2] << 16 : load<uint32_t>(bytes + at);
       out.values()[8 * group + i] = window >> (Bits * i - 8 * at) & ((1 << Bits) - 1);
     }
   }
