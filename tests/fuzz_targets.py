@@ -32,6 +32,7 @@ from torchkem.age.decrypt import Decryptor
 from torchkem.checkpoint import tree, zips
 from torchkem.checkpoint.flattening import flatten
 from torchkem.host import to_bytes
+from torchkem.key_files import DsaKey
 from torchkem.memory import CPU
 from torchkem.signing import documents
 from torchkem.storage import open_source
@@ -102,7 +103,10 @@ def age_key(data):
 def key_file(data):
     with only(InvalidKeyError):
         key = torchkem.load_key(io.BytesIO(data), pem_files.PASSWORD)
-        assert key.kem.is_valid_public_key(key.public_key)
+        if isinstance(key, DsaKey):
+            assert key.public_key.shape == (key.dsa.public_key_bytes,)
+        else:
+            assert key.kem.is_valid_public_key(key.public_key)
 
 
 @contextmanager

@@ -202,6 +202,23 @@ def test_a_key_that_cannot_sign_is_an_error_and_no_endless_loop(device):
     assert done.flatten().tolist() == [True, True, False, True] and torch.equal(signatures, expected)
 
 
+@pytest.mark.cuda
+def test_a_graph_follows_its_inputs_and_gives_zeros_where_a_call_would_raise():
+    public_key, secret_key = seeded_keys(DSA, 4, device="cuda")
+    messages, coins = seeded("messages", 4, 5, device="cuda"), seeded("coins", 4, 32, device="cuda")
+    lengths, graph = torch.full((4,), 5, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        signatures = DSA.sign(secret_key, messages, lengths, b"graph", coins)
+        verdicts = DSA.verify(public_key, messages, signatures, lengths, b"graph")
+
+    lengths[0] = 2
+    expected = DSA.sign(secret_key, messages, lengths, b"graph", coins)
+    lengths[1], secret_key[2], expected[1:3] = 6, hopeless_key("cuda"), 0
+    for _ in range(2):
+        graph.replay()
+        assert torch.equal(signatures, expected) and verdicts.tolist() == [True, False, False, True]
+
+
 @every_set
 @pytest.mark.parametrize("place", [0, 64, 128, -1], ids=["rho", "tr", "s1", "t0"])
 def test_a_signer_checks_its_key(dsa, device, place):

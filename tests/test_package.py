@@ -77,7 +77,7 @@ def test_training_resumes_from_an_encrypted_checkpoint_with_the_same_loss(device
 
 def test_the_gateway_agrees_with_its_sensors_after_each_refresh(device):
     output = python("examples/iot_gateway.py", "--device", device, "--sensors", 33, "--uses", 3, "--refreshes", 2)
-    assert re.findall(r"keys (\d): 3 session keys each for 33 sensors", output) == ["0", "1"]
+    assert re.findall(r"keys (\d): 3 session keys each for 33 sensors.*, 1 without a valid", output) == ["0", "1"]
 
 
 def test_the_benchmark_writes_what_it_prints(tmp_path):

@@ -1,4 +1,4 @@
-"""Post-quantum key encapsulation as batched PyTorch ops, on CPU and CUDA."""
+"""Post-quantum key encapsulation and signatures as batched PyTorch ops, on CPU and CUDA."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -46,7 +46,7 @@ def variations(name, value):
     if isinstance(value, int):
         others = [*INTEGERS, value - 1, value + 1, 2 * value]
         # A huge batch of keys is a fair request, which would take hours.
-        return [lambda other=other: other for other in others if name != "keygen" or other < 64]
+        return [lambda other=other: other for other in others if "keygen" not in name or other < 64]
     return [lambda: ""] if isinstance(value, str) else [lambda: value]
 
 

@@ -17,6 +17,8 @@ from torchkem.slicing import without_repeats
 
 
 class KeyPair(NamedTuple):
+    """Its `repr` shows shapes only. Pickles name this class, here or in `kem/results.py`."""
+
     public_key: Tensor
     secret_key: Tensor
 

@@ -59,7 +59,8 @@ class DSA:
         """A signature of each message, or of its first `lengths` bytes, which is valid only with the same `context`.
 
         Each takes fresh randomness, or else 32 bytes of `coins`. Zeros give the standard's deterministic variant.
-        Outside a CUDA graph it waits for the GPU, and raises InvalidKeyError for a key too malformed to sign.
+        Raises ValueError for a bad length, and InvalidKeyError for a key too malformed to sign. That takes a wait for
+        the GPU, so in a CUDA graph such a row gets zeros instead.
         """
         return entry.sign(self._scheme, [secret_key], False, Signed(messages, lengths, context), coins)
 

@@ -45,22 +45,21 @@ def dsa_sign(
     checks = DsaChecks(scheme, "sign")
     coins, coins_shape = coins_of(randomness, seeded, scheme.sizes.sign_coins)
     shape = checks.batch_of(key[0], messages, coins=coins_shape)
+    signed = _Messages(scheme, shape, messages, lengths, context)
 
-    def work(signed: _Messages) -> list[Tensor]:
+    def work() -> list[Tensor]:
         signatures, done = signed.run(scheme.sign, coins, key, None if prepared else scheme.prepare_secret_key)
-        # A prepared key has been checked, and a graph cannot wait. It keeps the zeros.
-        if not prepared and not (done.is_cuda and is_capturing()) and not ops.all_true(as_rows(done)):
+        if not prepared and _may_wait(done) and not ops.all_true(as_rows(done)):  # a prepared key has been checked
             ops.wipe([signatures])
             rows = failed_rows(done.squeeze(-1))
             raise InvalidKeyError(f"{checks.where}: secret_key is malformed{rows}: no attempt to sign with it passes.")
         return [signatures]
 
-    def compute() -> Sequence[Tensor]:
-        if lengths is not None:
-            checks.may_wait(lengths, "lengths")
+    def compute() -> list[Tensor]:
+        if lengths is not None and _may_wait(lengths):
             check_lengths(checks, lengths, messages.shape[-1], "messages")
-        signed = _Messages(scheme, shape, messages, lengths, context)
-        return signed.replayed((dsa_sign, prepared, seeded), [*key, randomness], work)
+        signatures = signed.replayed((dsa_sign, prepared, seeded), [*key, randomness], work)
+        return [signatures if _may_wait(signatures) else signed.without_bad_lengths(signatures)]
 
     return Plan([Empty((*shape, scheme.sizes.signature))], compute)
 
@@ -77,21 +76,21 @@ def dsa_verify(
 ) -> Plan[Tensor]:
     scheme = find(name)
     shape = DsaChecks(scheme, "verify").batch_of(key[0], messages, signatures)
+    signed = _Messages(scheme, shape, messages, lengths, context)
 
-    def work(signed: _Messages) -> list[Tensor]:
+    def work() -> list[Tensor]:
         prepare = None if prepared else scheme.prepare_public_key
         return signed.run(lambda *operands: [scheme.verify(*operands)], signatures, key, prepare)
 
-    def compute() -> Sequence[Tensor]:
-        signed = _Messages(scheme, shape, messages, lengths, context)
-        (valid,) = signed.replayed((dsa_verify, prepared), [*key, signatures], work)
-        return [
-            valid
-            if lengths is None
-            else valid.view(shape).logical_and_(lengths.clamp(0, messages.shape[-1]) == lengths)
-        ]
+    def compute() -> list[Tensor]:
+        return [signed.without_bad_lengths(signed.replayed((dsa_verify, prepared), [*key, signatures], work))]
 
     return Plan([Empty(shape, torch.bool)], compute)
+
+
+def _may_wait(tensor: Tensor) -> bool:
+    """A CUDA graph cannot, so there a row that should raise is left as zeros."""
+    return not (tensor.is_cuda and is_capturing())
 
 
 class _Slices(NamedTuple):
@@ -112,11 +111,16 @@ class _Messages(NamedTuple):
     def _tensors(self) -> list[Tensor]:
         return [self.messages] if self.lengths is None else [self.messages, self.lengths[..., None]]
 
-    def replayed(
-        self, label: object, inputs: Sequence[Tensor], work: Callable[["_Messages"], list[Tensor]]
-    ) -> Sequence[Tensor]:
+    def replayed(self, label: object, inputs: Sequence[Tensor], work: Callable[[], list[Tensor]]) -> Tensor:
         label = label, self.scheme.name, None if self.context is None else bytes(self.context)
-        return replay.run(label, [*inputs, *self._tensors], self.shape, lambda: work(self))
+        return replay.run(label, [*inputs, *self._tensors], self.shape, work)[0]
+
+    def without_bad_lengths(self, results: Tensor) -> Tensor:
+        """Clears the rows whose length the sponge has clamped, since they are about another message."""
+        if self.lengths is None:
+            return results
+        fits = self.lengths.clamp(0, self.messages.shape[-1]) == self.lengths
+        return results.view(*self.shape, results.shape[-1]).mul_(fits[..., None])
 
     def run(
         self,

@@ -10,7 +10,7 @@ from torchkem.batch.coins import with_seed
 from torchkem.batch.running import Prepared
 from torchkem.dsa import calls
 from torchkem.dsa.checks import DsaChecks
-from torchkem.dsa.ml_dsa import MlDsa
+from torchkem.dsa.ml_dsa import MAX_CONTEXT_BYTES, MlDsa
 
 
 class Signed(NamedTuple):
@@ -63,6 +63,6 @@ def _checked(
 
 def _replayed(label: object, inputs: list[Tensor], signed: Signed, call: Callable[[], Sequence[Tensor]]) -> Tensor:
     # Lengths are checked by torch's ops, so only the op inside can replay its part.
-    if signed.lengths is not None or type(signed.context) is not bytes or len(signed.context) > 255:
+    if signed.lengths is not None or type(signed.context) is not bytes or len(signed.context) > MAX_CONTEXT_BYTES:
         return call()[0]
     return replay.run((label, signed.context, signed.is_mu), [*inputs, signed.messages], None, call)[0]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torchkem.batch.checks import describe_fields
-from torchkem.batch.keys import KeyPair as KeyPair  # pickles name it here
+from torchkem.batch.keys import KeyPair as KeyPair
 
 
 class Encapsulation(NamedTuple):

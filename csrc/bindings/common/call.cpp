@@ -124,7 +124,7 @@ void Call::run_now(const void* job, replay::Runner run) const {
   std::optional<torch::stable::accelerator::DeviceGuard> guard;
   if (first_.is_cuda()) guard.emplace(first_.get_device_index());
   run(job, rows_, guard ? current_stream(first_.get_device_index()) : nullptr);
-  if (Recorder::active) Recorder::clear_stack();
+  if (Recorder::active) clear_stack();
 }
 
 Segments Call::segments(const std::vector<Tensor>& tensors) {

@@ -14,11 +14,6 @@ uintptr_t address(const void* data) { return reinterpret_cast<uintptr_t>(data); 
 
 }  // namespace
 
-[[gnu::noinline]] void Recorder::clear_stack() {
-  char below[32 << 10];
-  explicit_bzero(below, sizeof below);
-}
-
 Count Recorder::count(int64_t rows) {
   if (lead_ == 1 || rows == 1) return {rows, false};
   spoilt_ |= rows % lead_ != 0;

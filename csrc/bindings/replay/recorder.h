@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "bindings/replay/tape.h"
+#include "core/common/stack.h"
 
 namespace torchkem::bindings::replay {
 
@@ -23,10 +24,8 @@ class Recorder {
   // The one that is recording this thread, if any.
   static inline thread_local std::unique_ptr<Recorder> active;
 
-  explicit Recorder(int64_t lead) : lead_(lead) { clear_stack(); }
-
   // A job's padding is whatever lay on the stack, where a kernel may have left a secret.
-  static void clear_stack();
+  explicit Recorder(int64_t lead) : lead_(lead) { clear_stack(); }
 
   void add_input(const void* data, int64_t row_bytes, bool grows);
   void add_buffer(const void* data, int64_t rows, int64_t row_bytes, Buffer::Kind kind = Buffer::scratch);

@@ -2,8 +2,9 @@
 //
 // Layout   A round makes one attempt for each of as many rows as there are sponges in a vector. The rows that are left
 //          move to the front, and new ones follow them.
-// Secrets  Everything but A, each attempt's c, and which test ended it. The attempts lie in scratch, which is wiped.
+// Secrets  Everything but A, each attempt's c, and which test ended it. The attempts are wiped, also from the stack.
 #include "core/bytes/jobs.h"
+#include "core/common/stack.h"
 #include "core/dsa/hints.h"
 #include "cpu/dsa/sample.h"
 
@@ -35,7 +36,7 @@ bool passes(I32 faults) {
 template <class Set>
 class Signer {
  public:
-  void sign(const DsaSign& job, Range rows) {
+  [[gnu::noinline]] void sign(const DsaSign& job, Range rows) {
     for (int live = 0;;) {
       for (; live < kSlots && rows.begin < rows.end; ++live) attempts_[live] = {rows.begin++, 0};
       if (live == 0) return;
@@ -175,6 +176,7 @@ class Signer {
 template <>
 void run(const DsaSign& job, Range rows) {
   with_set(job.k, [&]<class Set>(Set) { Scratch<Signer<Set>>(1)[0].sign(job, rows); });
+  clear_stack();
 }
 
 }  // namespace torchkem::cpu::TORCHKEM_LEVEL

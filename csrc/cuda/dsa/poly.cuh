@@ -108,8 +108,8 @@ __device__ __forceinline__ void inverse(const Team& team, const int4 (&sums)[kQu
 }
 
 // NTT^-1(A * NTT(v) + any other products), by a block of k warps for two rows at once, one in each half of every warp.
-// Warp j calls read(comb) for v[j], and warp i is left with a comb of polynomial i of the result. more(sums, m) adds to
-// it.
+// Warp j calls read(comb) for v[j], and warp i is left with a comb of polynomial i of the result. The other products
+// come from more(sums, m), for each quad m.
 template <class Set, class Read, class More>
 __device__ __forceinline__ void matrix_product(const Team& team, Team::Tile* tiles, const int32_t* a, Part& x,
                                                Read read, More more) {

@@ -1,9 +1,8 @@
 // The signing loop, in one kernel, since a graph cannot ask the host whether rows remain.
 //
 // Layout   A block of k warps makes up to 32 attempts in each round (schedule.cuh), a stage at a time. A sponge takes a
-//          thread, and a transform a team. Each test runs on the attempts that passed the one before. The blocks of a
-//          multiprocessor drift apart, so one's sponges use the integer units while another's products use the
-//          multipliers.
+//          thread, and a transform a team. Each test runs on the attempts that passed the one before. While one warp
+//          hashes the commitments, the multiprocessor's other blocks keep it busy.
 // Secrets  Everything but A, each attempt's c, and which test ended it. A test looks at every coefficient. The attempts
 //          lie in the workspace, which the block wipes.
 #include <algorithm>
@@ -250,6 +249,7 @@ __global__ void __launch_bounds__(Set::k* kWarp, kResidentBlocks<Set>)
       clear(job.signature[schedule.row_of(losers[i])], Set::kSignatureBytes);
   }
   for (int i = threadIdx.x; i < most_used * sizeof *slots / 16; i += Set::k * kWarp) store(slots, i, uint4{});
+  for (int i = threadIdx.x; i < sizeof shared / 4; i += Set::k * kWarp) reinterpret_cast<volatile int*>(&shared)[i] = 0;
 }
 
 }  // namespace
