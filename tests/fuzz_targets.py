@@ -21,7 +21,7 @@ import numpy as np
 import pem_files
 import torch
 from checkpoints import IDENTITY, RECIPIENT, STORED, Trickle, decrypted, encrypted, saved, stored_state, stored_values
-from reference import age
+from reference import age, ml_dsa
 from reference import signing as reference
 from signing import SIGNER, TRUSTED
 
@@ -221,6 +221,10 @@ def key_file_seeds():
     forms, name = pem_files.private_forms("ml-kem-512"), "ml-kem-512"
     locked = list(pem_files.protected_forms(forms["seed"]).values())
     others = [pem_files.private_forms("x-wing")["seed"], pem_files.public(name, pem_files.sample(name)[1])]
+    expanded = ml_dsa.SETS["ml-dsa-44"].keygen(bytes(32))[1]
+    others += [
+        pem_files.private("ml-dsa-44", one) for one in (pem_files.tlv(0x80, bytes(32)), pem_files.octets(expanded))
+    ]
     return [
         *forms.values(),
         *locked,

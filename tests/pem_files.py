@@ -15,6 +15,7 @@ OIDS = {
     "ml-kem-1024": "608648016503040403",
     "x-wing": "2b0601040183e62d81c87a",
 }
+DSA_OIDS = {"ml-dsa-44": "608648016503040311", "ml-dsa-65": "608648016503040312", "ml-dsa-87": "608648016503040313"}
 AES = {16: "608648016503040102", 24: "608648016503040116", 32: "60864801650304012a"}
 HMACS = {"sha224": "2a864886f70d0208", "sha256": "2a864886f70d0209", "sha512": "2a864886f70d020b"}
 HMACS |= {"sha384": "2a864886f70d020a", "sha512_224": "2a864886f70d020c", "sha512_256": "2a864886f70d020d"}
@@ -54,7 +55,7 @@ def sample(name):
 
 
 def private(name, inner, *more, version=0):
-    return sequence(integer(version), algorithm(OIDS[name]), octets(inner), *more)
+    return sequence(integer(version), algorithm((OIDS | DSA_OIDS)[name]), octets(inner), *more)
 
 
 def public(name, key):

@@ -120,6 +120,17 @@ def test_broadcasting_and_slices(device, monkeypatch, keys, texts, slice_rows):
         assert verdicts.dtype is torch.bool and (~verdicts).nonzero().tolist() == [[1, 2]]
 
 
+def test_no_messages_and_no_keys(device):
+    public_key, secret_key = seeded_keys(DSA, 1, device=device)
+    none, one = (seeded("messages", count, 5, device=device) for count in (0, 1))
+    for keys, messages in ((1, none), (0, one), (0, none)):
+        lengths = torch.zeros(0, dtype=torch.int64, device=device)
+        signatures = DSA.sign(secret_key[:keys], messages, lengths)
+        assert signatures.shape == DSA.signer(secret_key[:keys])(messages).shape == (0, 2420)
+        assert DSA.verify(public_key[:keys], messages, signatures, lengths).shape == (0,)
+        assert DSA.verifier(public_key[:keys])(messages, signatures).shape == (0,)
+
+
 @every_set
 def test_junk_and_other_arguments_are_false_for_their_rows_alone(dsa, device):
     public_key, secret_key = seeded_keys(dsa, 9, device=device)

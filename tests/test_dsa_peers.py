@@ -11,7 +11,7 @@ import pytest
 import torch
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import mldsa
-from pem_files import octets, sequence, tlv
+from pem_files import octets, private, sequence, tlv
 from reference import ml_dsa as reference
 from support import as_bytes, byte_rows, row, rows, seeded
 
@@ -30,11 +30,6 @@ def their_key(name):
 
 def load(data, password=None):
     return torchkem.load_key(io.BytesIO(data), password)
-
-
-def private(name, inner):
-    oid = f"6086480165030403{17 + list(reference.SETS).index(name):x}"
-    return sequence(pem_files.integer(0), pem_files.algorithm(oid), octets(inner))
 
 
 def openssl(*arguments, data=None):
