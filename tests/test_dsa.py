@@ -191,7 +191,7 @@ def test_a_signature_that_changes_during_the_call_is_judged_as_it_was(device, mo
 
 
 def hopeless_key(device):
-    """Its t0 is so large that an attempt all but never has few enough hints."""
+    """Its t0 is so large that few attempts have few enough hints. For row 2 of the tests below, none does."""
     t0 = pack_fields(seeded_ints("t0", 0, 2, 1024) * 8191, 13)
     return torch.cat([seeded_keys(DSA, device=device).secret_key[: -len(t0)], row(t0, device)])
 
@@ -214,16 +214,28 @@ def test_a_key_that_cannot_sign_is_an_error_and_no_endless_loop(device):
 
 
 @pytest.mark.cuda
+def test_both_devices_give_up_after_the_same_attempts():
+    """Some rows pass late in their 1,024 attempts, and the others never."""
+    scheme, found = DSA._scheme, []
+    for device in ("cpu", "cuda"):
+        mu, coins = seeded("mu", 100, 64, device=device), seeded("coins", 100, 32, device=device)
+        found.append(
+            [one.cpu() for one in scheme.sign(scheme.prepare_secret_key(hopeless_key(device)[None]), mu, coins)]
+        )
+    assert all(map(torch.equal, *found)) and 10 < found[0][1].sum() < 90
+
+
+@pytest.mark.cuda
 def test_a_graph_follows_its_inputs_and_gives_zeros_where_a_call_would_raise():
     public_key, secret_key = seeded_keys(DSA, 4, device="cuda")
     messages, coins = seeded("messages", 4, 5, device="cuda"), seeded("coins", 4, 32, device="cuda")
     lengths, graph = torch.full((4,), 5, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        signatures = DSA.sign(secret_key, messages, lengths, b"graph", coins)
-        verdicts = DSA.verify(public_key, messages, signatures, lengths, b"graph")
+        signatures = DSA.sign(secret_key, messages, lengths, coins=coins)
+        verdicts = DSA.verify(public_key, messages, signatures, lengths)
 
     lengths[0] = 2
-    expected = DSA.sign(secret_key, messages, lengths, b"graph", coins)
+    expected = DSA.sign(secret_key, messages, lengths, coins=coins)
     lengths[1], secret_key[2], expected[1:3] = 6, hopeless_key("cuda"), 0
     for _ in range(2):
         graph.replay()

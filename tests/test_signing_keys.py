@@ -27,8 +27,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def private(inner, *more):
-    algorithm = pem_files.algorithm("608648016503040312")
-    return pem_files.sequence(pem_files.integer(len(more)), algorithm, pem_files.octets(inner), *more)
+    return pem_files.private("ml-dsa-65", inner, *more, version=len(more))
 
 
 def test_new_keys_differ_and_come_back_from_files_and_pickles():
