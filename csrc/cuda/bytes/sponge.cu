@@ -8,6 +8,9 @@ namespace {
 
 constexpr int kMostRowsByPair = 8192;  // beyond it, warps share the integer units and gain nothing
 
+// Only the last has a length for each row. The compiler knows that the others' threads keep step.
+enum Message { kWholeWords, kBytes, kRagged };
+
 // XORs in bytes begin ... end-1 of a block that starts at `block`. All three are multiples of 8.
 template <int Rate, class Word>
 __device__ __forceinline__ void absorb_words(Word (&state)[25], const uint8_t* block, int begin, int end) {
@@ -49,24 +52,26 @@ __device__ __forceinline__ void absorb_bytes(Word (&state)[25], const uint8_t* b
 
 // Layout   A thread per row or, with HalfWord, two, with the state in registers. Those past the last row repeat it.
 // Secrets  The message and the output. Branches and addresses depend only on lengths and alignment.
-template <int Rate, bool WholeWords, class Word>
+template <int Rate, Message Kind, class Word>
 __global__ void __launch_bounds__(kBlock) sponge(const __grid_constant__ Sponge job, int64_t rows) {
   int64_t row = min(thread_index() >> (sizeof(Word) < 8), rows - 1);
   Word state[25] = {};
-  int squeezed = 0, bytes = WholeWords ? job.message.bytes : job.bytes(row);
+  int squeezed = 0, bytes = Kind == kRagged ? job.bytes(row) : job.message.bytes;
 
   for (int absorbed = 0; squeezed < job.out.width; absorbed += Rate) {
     // Absorb what each segment has in this block.
-    int start = -absorbed, left = bytes - absorbed;
+    int start = -absorbed;
     for (int i = 0; i < job.message.count; ++i) {
       const Bytes& part = job.message.parts[i];
-      int begin = max(start, 0), end = min(start + part.width, min(left, Rate));
+      int begin = max(start, 0), end = min(start + part.width, Kind == kRagged ? min(bytes - absorbed, Rate) : Rate);
       if (begin < end)
-        (WholeWords ? absorb_words<Rate, Word> : absorb_bytes<Rate, Word>)(state, part[row] - start, begin, end);
+        (Kind == kWholeWords ? absorb_words<Rate, Word> : absorb_bytes<Rate, Word>)(state, part[row] - start, begin,
+                                                                                    end);
       start += part.width;
     }
 
     // Pad, if the message ends in this block.
+    int left = bytes - absorbed;
     if (left >= 0 && left < Rate) {
       uint64_t suffix = static_cast<uint64_t>(job.suffix) << 8 * (left & 7);
       TORCHKEM_UNROLL
@@ -88,7 +93,7 @@ __global__ void __launch_bounds__(kBlock) sponge(const __grid_constant__ Sponge 
 }
 
 // Word `lane()` of the padded message's block that starts at byte `start`.
-template <bool WholeWords>
+template <Message Kind>
 __device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, int bytes, int start) {
   if (8 * lane() >= job.rate) return 0;
   int first = start + 8 * lane(), left = bytes - first;
@@ -98,12 +103,14 @@ __device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, 
     const Bytes& part = job.message.parts[i];
     if (first > -8 && first < part.width) {
       const uint8_t* data = part[row];
-      if constexpr (WholeWords) {
+      if constexpr (Kind == kWholeWords) {
         word = load<uint64_t>(data + first);
       } else {
         TORCHKEM_UNROLL
         for (int j = 0; j < 8; ++j)
-          word |= first + j >= 0 && first + j < part.width && j < left ? uint64_t{data[first + j]} << 8 * j : 0;
+          word |= first + j >= 0 && first + j < part.width && (Kind != kRagged || j < left)
+                      ? uint64_t{data[first + j]} << 8 * j
+                      : 0;
       }
     }
     first -= part.width;
@@ -113,15 +120,15 @@ __device__ __forceinline__ uint64_t padded_word(const Sponge& job, int64_t row, 
 
 // Layout   A warp per row, for a batch so small that only the time of one sponge counts.
 // Secrets  As above.
-template <bool WholeWords>
+template <Message Kind>
 __global__ void __launch_bounds__(kBlock) sponge_by_warp(const __grid_constant__ Sponge job, int64_t rows) {
   int64_t row = warp_index();
   if (row >= rows) return;
   WarpKeccak state;
-  int bytes = WholeWords ? job.message.bytes : job.bytes(row);
-  state.word = padded_word<WholeWords>(job, row, bytes, 0);
+  int bytes = Kind == kRagged ? job.bytes(row) : job.message.bytes;
+  state.word = padded_word<Kind>(job, row, bytes, 0);
   for (int next = job.rate, squeezed = 0; squeezed < job.out.width; next += job.rate) {
-    uint64_t word = next <= bytes ? padded_word<WholeWords>(job, row, bytes, next) : 0;  // it arrives meanwhile
+    uint64_t word = next <= bytes ? padded_word<Kind>(job, row, bytes, next) : 0;  // it arrives meanwhile
     state.permute();
     state.word ^= word;
     if (next <= bytes) continue;
@@ -130,29 +137,29 @@ __global__ void __launch_bounds__(kBlock) sponge_by_warp(const __grid_constant__
   }
 }
 
-template <bool WholeWords, class Word>
-auto kernel_at(int rate) {
-  return rate == 72    ? sponge<72, WholeWords, Word>
-         : rate == 136 ? sponge<136, WholeWords, Word>
-                       : sponge<168, WholeWords, Word>;
+template <Message Kind, class Word>
+void run_on(const Sponge& job, int64_t rows, Stream stream) {
+  auto kernel = job.rate == 72    ? sponge<72, Kind, Word>
+                : job.rate == 136 ? sponge<136, Kind, Word>
+                                  : sponge<168, Kind, Word>;
+  launch(kernel, rows * (8 / sizeof(Word)), kBlock, stream, job, rows);
 }
 
-bool in_whole_words(const Sponge& job) { return !job.lengths.data && made_of_units(job.message, 8); }
-
-template <class Word>
-void run_on(const Sponge& job, int64_t rows, Stream stream) {
-  auto kernel = in_whole_words(job) ? kernel_at<true, Word>(job.rate) : kernel_at<false, Word>(job.rate);
-  launch(kernel, rows * (8 / sizeof(Word)), kBlock, stream, job, rows);
+template <Message Kind>
+void run_with(const Sponge& job, int64_t rows, Stream stream) {
+  if (rows <= WarpKeccak::kMostAtOnce) return launch_beside_others(sponge_by_warp<Kind>, job, rows, stream);
+  if constexpr (Kind != kRagged) {  // pairs shuffle across the whole warp, so their rows must have one length
+    if (rows <= kMostRowsByPair) return run_on<Kind, HalfWord>(job, rows, stream);
+  }
+  run_on<Kind, uint64_t>(job, rows, stream);
 }
 
 }  // namespace
 
 template <>
 void run(const Sponge& job, int64_t rows, Stream stream) {
-  auto by_warp = in_whole_words(job) ? sponge_by_warp<true> : sponge_by_warp<false>;
-  if (rows <= WarpKeccak::kMostAtOnce) return launch_beside_others(by_warp, job, rows, stream);
-  // Pairs shuffle across the whole warp, so their rows must have one length.
-  (rows <= kMostRowsByPair && !job.lengths.data ? run_on<HalfWord> : run_on<uint64_t>)(job, rows, stream);
+  if (job.lengths.data) return run_with<kRagged>(job, rows, stream);
+  (made_of_units(job.message, 8) ? run_with<kWholeWords> : run_with<kBytes>)(job, rows, stream);
 }
 
 }  // namespace torchkem::cuda
