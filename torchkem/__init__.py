@@ -1,4 +1,8 @@
-"""Post-quantum key encapsulation and signatures as batched PyTorch ops, on CPU and CUDA."""
+"""Post-quantum key encapsulation and signatures as batched PyTorch ops, on CPU and CUDA, and encrypted checkpoints.
+
+To encrypt a checkpoint, start at `Identity.generate`, `save` and `load`. If a framework does the saving, see `protect`.
+For many keys or messages at once, see `get` (shared secrets), `dsa.get` (signatures) and `hpke.Suite` (encryption).
+"""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -12,7 +12,10 @@ EMPTY = "the file is empty, or it is an open file that stands at its end and nee
 
 
 class InvalidKeyError(ValueError):
-    """A key fails the check that its standard demands, or its text is not that of a key."""
+    """A key fails the check that its standard demands, or its text or file is not that of a key of the kind wanted.
+
+    A wrong or missing passphrase for a key file is this error too.
+    """
 
 
 class OtherKindError(InvalidKeyError):
@@ -20,19 +23,22 @@ class OtherKindError(InvalidKeyError):
 
 
 class DecryptionError(Exception):
-    """An encrypted file cannot be opened. None of its unverified bytes were returned."""
+    """An encrypted file cannot be opened. None of its unverified bytes were returned.
+
+    Catch it to handle WrongKeyError, CorruptFileError and SignatureError alike.
+    """
 
 
 class WrongKeyError(DecryptionError):
-    """No identity fits any of the file's recipients."""
+    """The file was not encrypted to any of the keys given: no identity fits any of its recipients."""
 
 
 class CorruptFileError(DecryptionError):
-    """The file is damaged, cut short, past a limit, or not an age file."""
+    """The file is damaged, cut short, past one of the format's limits, or not an encrypted (age) file at all."""
 
 
 class SignatureError(DecryptionError):
-    """The file is not signed, is signed by a key that is not trusted, or was changed since."""
+    """`trusted` was given, and the file is not signed, is signed by another key, or was changed after signing."""
 
 
 class ChangedFileError(SignatureError, CorruptFileError):

@@ -47,13 +47,33 @@ def open(
     identities: Identities = None,
     storage_options: Options = None,
 ) -> io.BufferedIOBase:
-    """An encrypted file of any bytes, at a path or a URL, or in a binary file.
+    """Opens an encrypted file of any bytes, such as a tar archive, to read or to write.
 
-    With "wb" it takes `recipients`, and appears whole when it is closed. An error in a `with` block leaves the old one.
-    With "rb" it takes `identities`, gives only verified bytes, and can seek if `file` can.
+    Args:
+        file: A path, an fsspec URL, or an open binary file that holds the encrypted bytes.
+        mode: "rb" to read, or "wb" to write. For text, put an `io.TextIOWrapper` around the result.
+        recipients: For "wb": the public key to encrypt to, or several.
+        identities: For "rb": the secret key that opens the file, or several to try in order.
+        storage_options: Options for the URL's fsspec file system. A path ignores them.
 
-        with torchkem.open("data.tar.age", "wb", recipients=recipient) as file:
-            file.write(b"...")
+    Returns:
+        An `io.BufferedIOBase`. One that reads gives only verified bytes, and can seek if `file` can. What is written
+        to a path or a URL appears whole at `close`. An error in a `with` block, or never closing, leaves the old file.
+
+    Raises:
+        DecryptionError: No identity fits, or the file is damaged. Damage may show only in the read that meets it.
+        TypeError: The keys that the mode needs are missing, or have the wrong type.
+        ValueError: The mode is unknown or, as for `save`, `file` is a key file or the recipients cannot share a file.
+        OSError, RuntimeError: As for `save` and `load`.
+
+    Example:
+        >>> identity = torchkem.Identity.generate()
+        >>> with torchkem.open("notes.age", "wb", recipients=identity.recipient) as file:
+        ...     file.write(b"hello")
+        5
+        >>> with torchkem.open("notes.age", "rb", identities=identity) as file:
+        ...     file.read()
+        b'hello'
     """
     if mode not in ("rb", "wb"):
         raise ValueError('the mode must be "rb" or "wb". For text, put an io.TextIOWrapper around the file.')
@@ -79,6 +99,8 @@ class _Handle(io.BufferedIOBase):
 
 
 class Writer(_Handle):
+    """What `open` returns for "wb": a binary file that encrypts. Only the process that opened it may write to it."""
+
     mode = "wb"
 
     def __init__(self, file: File | Place, recipients: list[Recipient], permissions: int = 0o666) -> None:
@@ -156,6 +178,8 @@ class Writer(_Handle):
 
 
 class Reader(_Handle):
+    """What `open` returns for "rb": a binary file that decrypts, and gives only verified bytes."""
+
     mode = "rb"
 
     def __init__(self, file: File | Place, identities: list[Identity]) -> None:

@@ -33,19 +33,74 @@ class _TextKey:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """The one key in `text`, which may also have blank lines and comments."""
+        """Reads one key from its text. Call it on `Identity` for a secret key, and on `Recipient` for a public one.
+
+        Args:
+            text: An age key or a PEM block. It may also have blank lines and `#` comments.
+
+        Returns:
+            The key.
+
+        Raises:
+            InvalidKeyError: The text holds no key of this kind, several, or a damaged one.
+            TypeError: `text` is not a str.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.Recipient.parse(str(identity.recipient)) == identity.recipient
+            True
+        """
         key_text.refuse_path(text, "the text", f"{cls.__name__}.load reads a file.")
         return cls._only(cls._from_text(text, "the text"), "the text")
 
     @classmethod
     def load(cls, path: File, passphrase: Passphrase = None, *, storage_options: Options = None) -> Self:
-        """The one key in a file, at a path or a URL, or open. `passphrase` may be a function that asks for it."""
+        """Reads one key from a file. Call it on `Identity` for a secret key, and on `Recipient` for a public one.
+
+        Args:
+            path: A path, an fsspec URL or an open binary file. It holds the key as age text, PEM or DER.
+            passphrase: For an encrypted key file: a str, bytes, or a function that is called if one is needed.
+            storage_options: Options for the URL's fsspec file system. A path ignores them.
+
+        Returns:
+            The key.
+
+        Raises:
+            InvalidKeyError: The file holds no key of this kind, several, or a damaged one; the passphrase is wrong or
+                missing; or `path` is a key's text, which is for `parse`.
+            OSError: The file cannot be read.
+
+        Example:
+            >>> torchkem.Identity.generate("ml-kem-768").save("key.txt")
+            >>> torchkem.Identity.load("key.txt").scheme
+            'ml-kem-768'
+        """
         keys = cls.load_all(path, passphrase, storage_options=storage_options)
         return cls._only(keys, _name_of(cls._locate(path, storage_options)))
 
     @classmethod
     def load_all(cls, path: File, passphrase: Passphrase = None, *, storage_options: Options = None) -> list[Self]:
-        """Every key in such a file."""
+        """Reads every key in a file, which holds one to a line or a PEM block.
+
+        `Identity.load_all` skips public keys, SSH keys and keys of age plugins. `Recipient.load_all` skips nothing.
+
+        Args:
+            path, passphrase, storage_options: As for `load`.
+
+        Returns:
+            A list of at least one key, in the file's order.
+
+        Raises:
+            InvalidKeyError, OSError: As for `load`, except that several keys are fine.
+
+        Example:
+            >>> team = [torchkem.Identity.generate().recipient for _ in range(2)]
+            >>> with open("team.txt", "w") as file:
+            ...     print(team[0], file=file)
+            ...     print(team[1], file=file)
+            >>> torchkem.Recipient.load_all("team.txt") == team
+            True
+        """
         file, ask = cls._locate(path, storage_options), key_input.on_demand(passphrase, "passphrase")
         try:
             if not (data := key_file.read(file, ask)):
@@ -98,7 +153,10 @@ def _name_of(file: File | Place) -> str:
 
 
 class Recipient(_TextKey):
-    """A public key that files are encrypted to. `str()` gives its text."""
+    """A public key that files are encrypted to. It cannot open them, so it is safe to share. `str()` gives its text.
+
+    Get one from `identity.recipient`, `Recipient.parse` or `Recipient.load`.
+    """
 
     _skips_other_kinds = False  # or someone who is listed could not open the file
 
@@ -108,6 +166,7 @@ class Recipient(_TextKey):
 
     @property
     def scheme(self) -> str:
+        """The name of the key's algorithm, a KEM such as "x-wing"."""
         return self._key.kem.name
 
     def wrap(self, file_key: bytes) -> Stanza:
@@ -142,7 +201,10 @@ class Recipient(_TextKey):
 
 
 class Identity(_TextKey):
-    """A secret key that opens files. Its `str` and `repr` hide the secret; its pickle holds it."""
+    """A secret key that opens files. Its `str` and `repr` hide the secret; its pickle holds it.
+
+    Make one with `Identity.generate`, or read one with `Identity.load`. Files are encrypted to its `recipient`.
+    """
 
     _skips_other_kinds = True
     _key: _Secret
@@ -162,7 +224,24 @@ class Identity(_TextKey):
 
     @classmethod
     def generate(cls, scheme: str = X_WING) -> Self:
-        """A new key. The `age` command can use X-Wing keys, and no others. A research scheme gives a warning."""
+        """Makes a new secret key, with randomness from the operating system.
+
+        Args:
+            scheme: The key's algorithm: "x-wing", or a name from `schemes()` of ML-KEM, NTRU, Saber or FrodoKEM. The
+                `age` command can use X-Wing keys, and no others. A research scheme gives a UserWarning.
+
+        Returns:
+            The identity. It is only in memory until you `save` it.
+
+        Raises:
+            ValueError: The scheme is unknown, or is not fit to encrypt files.
+            RuntimeError: The call is being traced, exported or captured in a CUDA graph, which would reuse one key.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> identity.scheme, str(identity.recipient)[:7]
+            ('x-wing', 'age1pq1')
+        """
         identity = cls._drawn(scheme)
         if storage_kem(scheme).status == "research":
             advice = "Use x-wing or ML-KEM for data that must stay secret."
@@ -177,7 +256,21 @@ class Identity(_TextKey):
 
     @classmethod
     def from_env(cls) -> list[Self]:
-        """The keys in TORCHKEM_IDENTITY, which holds their text, and in the file that TORCHKEM_IDENTITY_FILE names."""
+        """Reads secret keys from the environment.
+
+        Returns:
+            A list: the keys whose text is in TORCHKEM_IDENTITY, then those in the file named by TORCHKEM_IDENTITY_FILE.
+
+        Raises:
+            InvalidKeyError: Neither variable is set, or one does not give a secret key.
+            OSError: The file cannot be read.
+
+        Example:
+            >>> import os
+            >>> os.environ["TORCHKEM_IDENTITY"] = torchkem.Identity.generate().secret_text()
+            >>> [identity.scheme for identity in torchkem.Identity.from_env()]
+            ['x-wing']
+        """
         text, path = (os.environ.get(name, "") for name in VARIABLES)
         if not text and not path:
             raise InvalidKeyError(f"no identity: set {VARIABLES[1]} to a key file, or {VARIABLES[0]} to a key's text.")
@@ -188,7 +281,22 @@ class Identity(_TextKey):
 
     @classmethod
     def from_passphrase(cls, text: str | bytes) -> Self:
-        """Opens files that `age -p` wrote, so that `rekey` can move them to a key. It has no recipient."""
+        """Makes an identity that opens files which `age -p` wrote, so that `rekey` can move them to a key.
+
+        Args:
+            text: The passphrase. A str is taken as UTF-8.
+
+        Returns:
+            An identity that only decrypts: it has no recipient, and cannot be saved.
+
+        Raises:
+            InvalidKeyError: The passphrase is empty.
+            TypeError: It is neither a str nor bytes.
+
+        Example:
+            >>> torchkem.Identity.from_passphrase("an old passphrase")
+            <Identity scrypt>
+        """
         if not (secret := key_input.encoded(text, "a passphrase")):
             raise InvalidKeyError("the passphrase is empty.")
         return cls._of(classic.Passphrase(secret))
@@ -197,11 +305,29 @@ class Identity(_TextKey):
     def external(
         cls, recipient: Recipient, decapsulate: Callable[[bytes], bytes], max_calls: int | None = None
     ) -> Self:
-        """A key kept elsewhere, as in a KMS. `decapsulate` takes a KEM ciphertext and returns its shared secret.
+        """Makes an identity whose secret is kept elsewhere, as in a key management service (KMS).
 
-        It is called for each of a file's recipients of its scheme until one fits, but at most `max_calls` times.
+        Args:
+            recipient: The key's public half, such as `Recipient.load("kms.der")`.
+            decapsulate: A function from a KEM ciphertext's bytes to its shared secret's. To open a file, it is called
+                for each of the file's recipients of this scheme until one fits.
+            max_calls: The most calls for one file, or None for no limit. A file that needs more is a WrongKeyError.
 
-            Identity.external(Recipient.load("kms.der"), decapsulate, max_calls=1)
+        Returns:
+            An identity that opens files as any other does, but has no `secret_text` and cannot be saved.
+
+        Raises:
+            TypeError: `recipient` is not a Recipient, or `decapsulate` cannot be called.
+            ValueError: `max_calls` is neither a positive int nor None.
+
+        Example:
+            >>> from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey
+            >>> from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+            >>> kms = MLKEM768PrivateKey.generate()  # stands in for the service
+            >>> pem = kms.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+            >>> identity = torchkem.Identity.external(torchkem.Recipient.parse(pem), kms.decapsulate, max_calls=1)
+            >>> torchkem.unseal(torchkem.seal(torch.ones(2), identity.recipient), identity)
+            tensor([1., 1.])
         """
         if not isinstance(recipient, Recipient) or not callable(decapsulate):
             got = f"{type(recipient).__name__} and {type(decapsulate).__name__}"
@@ -212,11 +338,12 @@ class Identity(_TextKey):
 
     @property
     def scheme(self) -> str:
-        """A KEM's name, "X25519" for a classic key, or "scrypt" for a passphrase."""
+        """The name of the key's algorithm: a KEM's, "X25519" for a classic age key, or "scrypt" for a passphrase."""
         return self._key.scheme
 
     @property
     def recipient(self) -> Recipient:
+        """The public key to encrypt to. A classic age key or a passphrase has none, and raises InvalidKeyError."""
         if self._recipient is None:
             raise InvalidKeyError(
                 f"this identity ({self.scheme}) only opens older files: it is not post-quantum, or not a key, so "
@@ -229,11 +356,37 @@ class Identity(_TextKey):
         return self._key.unwrap(stanzas)
 
     def secret_text(self) -> str:
-        """The secret key, as a line of a key file."""
+        """Gives the secret key as text, say for a secret store. Anyone who sees it can open the key's files.
+
+        Returns:
+            A line of a key file, which `Identity.parse` reads.
+
+        Raises:
+            TypeError: The identity is external, a passphrase, or an ML-KEM key from a PEM or DER file.
+
+        Example:
+            >>> torchkem.Identity.generate().secret_text()[:18]
+            'AGE-SECRET-KEY-PQ-'
+        """
         return self._key.text()
 
     def save(self, path: Location, *, storage_options: Options = None) -> None:
-        """Writes a key file that only its owner can read. Raises FileExistsError rather than overwrite anything."""
+        """Writes the secret key, unencrypted, to a new file. On a local path, only its owner can read it.
+
+        Args:
+            path: A path or an fsspec URL.
+            storage_options: Options for the URL's fsspec file system. A path ignores them.
+
+        Raises:
+            FileExistsError: Something is already there. Nothing is ever overwritten.
+            TypeError: The identity has no `secret_text`.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> identity.save("key.txt")
+            >>> torchkem.Identity.load("key.txt").recipient == identity.recipient
+            True
+        """
         place_of(path, storage_options).create(self._file_text().encode())
 
     def _file_text(self) -> str:

@@ -40,13 +40,39 @@ def load(
     progress: bool = False,
     storage_options: storage.Options = None,
 ) -> Any:
-    """The state in an encrypted file, with every tensor on `device`. Tensors bound for a GPU are decrypted there.
+    """Reads and decrypts a checkpoint. Tensors bound for a GPU are decrypted there.
 
-    `into` is a state of the saved structure, whose tensors are filled where they are and returned in place of new ones.
-    With `trusted`, one of those keys must have signed the file. A DecryptionError says why it cannot be opened.
+    Args:
+        file: A path, an fsspec URL such as "s3://bucket/model.age", or a binary file, which is read from its current
+            position to its end.
+        identities: The secret key that opens the file, or several to try in order.
+        device: Where to put every tensor, such as "cuda". With `into`, it has no effect.
+        into: A state of the saved structure, such as `model.state_dict()`, whose tensors are filled where they are.
+            After a failure, each holds old values, verified new ones or zeros.
+        trusted: A `VerifyingKey`, or several, of which one must have signed the file. None checks no signature.
+        progress: Whether to show a progress bar.
+        storage_options: Options for the URL's fsspec file system. A path ignores them.
 
-        state = torchkem.load("s3://bucket/model.age", identity, device="cuda")
-        torchkem.load("model.age", identity, into=model.state_dict())
+    Returns:
+        The state that was saved. With `into`, it holds `into`'s tensors in place of new ones.
+
+    Raises:
+        WrongKeyError: No identity fits. Like the next two, it is a DecryptionError.
+        CorruptFileError: The file is damaged, cut short, or not an encrypted checkpoint.
+        SignatureError: With `trusted`, the file is unsigned, signed by another key, or changed.
+        ValueError: `into` has a missing or extra tensor, or one of another shape or dtype, and was left untouched.
+            Or a list of keys is empty, or `device` is neither the CPU nor CUDA.
+        TypeError: A key has the wrong type, or `into` is not a state.
+        OSError: The file cannot be read.
+
+    Example:
+        >>> identity, model = torchkem.Identity.generate(), torch.nn.Linear(2, 1, bias=False)
+        >>> torchkem.save({"weight": torch.ones(1, 2)}, "model.age", identity.recipient)
+        >>> torchkem.load("model.age", identity)
+        {'weight': tensor([[1., 1.]])}
+        >>> state = torchkem.load("model.age", identity, into=model.state_dict())
+        >>> model.weight.tolist()
+        [[1.0, 1.0]]
     """
     keys, target, check = one_or_several(identities, Identity), resolve(device), signed_by(checked_trusted(trusted))
     with expecting_signature(check), storage.open_source(storage.locate(file, storage_options)) as source:
@@ -59,9 +85,23 @@ def load(
 def unseal(
     blob: Tensor, identities: Identity | Iterable[Identity], *, into: object = None, trusted: Trusted = None
 ) -> Any:
-    """The state in what `seal` returned, or in any encrypted file's bytes, with every tensor on the blob's device.
+    """Decrypts a checkpoint from a tensor instead of a file.
 
-    `into` and `trusted` are as for `load`.
+    Args:
+        blob: A 1-D uint8 tensor: what `seal` returned, or the bytes of any encrypted checkpoint file.
+        identities, into, trusted: As for `load`.
+
+    Returns:
+        The state, with every tensor on the blob's device. With `into`, it holds `into`'s tensors instead.
+
+    Raises:
+        DecryptionError: As for `load`.
+        TypeError, ValueError: `blob` is not a 1-D uint8 tensor, or as for `load`.
+
+    Example:
+        >>> identity = torchkem.Identity.generate()
+        >>> torchkem.unseal(torchkem.seal([torch.ones(2), "text"], identity.recipient), identity)
+        [tensor([1., 1.]), 'text']
     """
     if not isinstance(blob, Tensor):
         raise TypeError(

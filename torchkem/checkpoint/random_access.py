@@ -25,13 +25,28 @@ _FRAMEWORKS = {"pt": False, "torch": False, "pytorch": False, "np": True, "numpy
 
 
 class safe_open:
-    """An encrypted checkpoint, opened as `safetensors.safe_open` opens a plain one. The file must be able to seek.
+    """Opens an encrypted checkpoint to read single tensors or slices, as `safetensors.safe_open` opens a plain one.
 
-    Both of safetensors' backends read alike here. If it was given a path or a URL, it pickles, with its identities.
-    With `trusted`, it checks the signature at once, and each tensor or slice as it is read.
+    Only the parts that are read get decrypted. Use it in a `with` block, or call `close`. If it was given a path or a
+    URL, it can be pickled, and the pickle holds the secret identities.
 
-        with torchkem.safe_open("model.age", identity, device="cuda") as file:
-            rows = file.get_slice("lm_head.weight")[:1000]
+    Args:
+        file: A path, an fsspec URL, or a binary file that can seek.
+        identities, device, storage_options: As for `load`.
+        framework: "pt" for tensors or, on the CPU, "numpy" for arrays.
+        backend: "mmap" or "pread", as in safetensors. Both read alike here.
+        trusted: As for `load`. The signature is checked at once, and each tensor or slice as it is read.
+
+    Raises:
+        DecryptionError, TypeError, OSError: As for `load`. Damage to a tensor may show only when it is read.
+        ValueError: The file cannot seek, or `framework`, `backend` or `device` is not one of the choices.
+
+    Example:
+        >>> identity = torchkem.Identity.generate()
+        >>> torchkem.save({"weight": torch.arange(1000)}, "model.age", identity.recipient)
+        >>> with torchkem.safe_open("model.age", identity) as file:
+        ...     file.get_slice("weight")[:3]
+        tensor([0, 1, 2])
     """
 
     @outside_graphs
@@ -75,31 +90,127 @@ class safe_open:
         self._trusted, self._lookahead = trusted, Lookahead({name: self._entry(name) for name in self._names})
 
     def keys(self) -> list[str]:
-        """Every tensor's name, sorted. Tied tensors are listed under each of theirs."""
+        """Lists the tensors. Nested keys are joined by dots, and tied tensors appear under each of their names.
+
+        Returns:
+            Every tensor's name, sorted.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save({"model": {"bias": torch.ones(2)}, "step": 100}, "model.age", identity.recipient)
+            >>> with torchkem.safe_open("model.age", identity) as file:
+            ...     file.keys()
+            ['model.bias']
+        """
         return sorted(self._names)
 
     def offset_keys(self) -> list[str]:
-        """The same, in the order of their bytes."""
+        """Lists the tensors in the order that is fastest to read.
+
+        Returns:
+            The names that `keys` gives, in the order of their bytes in the file.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save({"a": torch.ones(2).half(), "b": torch.ones(2)}, "model.age", identity.recipient)
+            >>> with torchkem.safe_open("model.age", identity) as file:
+            ...     file.offset_keys()
+            ['b', 'a']
+        """
         return in_file_order({name: self._entry(name) for name in self._names})
 
     def metadata(self) -> dict[str, str] | None:
-        """What `save` was given as metadata."""
+        """Reads the strings that were stored with the state.
+
+        Returns:
+            What `save` was given as `metadata`, or None if there is none.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save(torch.ones(2), "model.age", identity.recipient, metadata={"run": "a"})
+            >>> with torchkem.safe_open("model.age", identity) as file:
+            ...     file.metadata()
+            {'run': 'a'}
+        """
         return tree.callers_metadata(self._index.metadata) or None
 
     def get_tensor(self, name: str) -> Any:
+        """Decrypts one tensor.
+
+        Args:
+            name: One of the names that `keys` gives.
+
+        Returns:
+            A new tensor on the `device` that the file was opened for, or an array if `framework` is "numpy".
+
+        Raises:
+            KeyError: The file has no tensor of this name.
+            DecryptionError: The tensor's bytes are damaged or, with `trusted`, are not those that were signed.
+            ValueError: The file is closed, or torch lacks the tensor's dtype.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save({"bias": torch.ones(2)}, "model.age", identity.recipient)
+            >>> with torchkem.safe_open("model.age", identity) as file:
+            ...     file.get_tensor("bias")
+            tensor([1., 1.])
+        """
         return self.get_slice(name)[...]
 
     def get_tensors(self) -> dict[str, Any]:
-        """Every tensor, by name. Tied ones are read once."""
+        """Decrypts every tensor. Tied ones are read once, and stay tied.
+
+        Returns:
+            A flat dict from each name to its tensor, in the order of `offset_keys`.
+
+        Raises:
+            DecryptionError, ValueError: As for `get_tensor`.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save({"model": {"bias": torch.ones(2)}}, "model.age", identity.recipient)
+            >>> with torchkem.safe_open("model.age", identity) as file:
+            ...     file.get_tensors()
+            {'model.bias': tensor([1., 1.])}
+        """
         stored = {entry.name: self.get_tensor(entry.name) for entry in self._index.in_order}
         return {name: stored[self._names[name]] for name in self.offset_keys()}
 
     def get_slice(self, name: str) -> "Slice":
+        """Picks a tensor to read a part of. Nothing is decrypted yet.
+
+        Args:
+            name: One of the names that `keys` gives.
+
+        Returns:
+            A `Slice`. Index it to decrypt that part, or ask it for the tensor's shape and dtype.
+
+        Raises:
+            KeyError: The file has no tensor of this name.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save({"weight": torch.eye(3)}, "model.age", identity.recipient)
+            >>> with torchkem.safe_open("model.age", identity) as file:
+            ...     file.get_slice("weight")[1]
+            tensor([0., 1., 0.])
+        """
         if name not in self._names:
             raise KeyError(f"the file has no tensor {quoted(name)}; keys() lists those it has.")
         return Slice(self, name)
 
     def close(self) -> None:
+        """Closes the file, as the end of a `with` block does. A file object that you passed in stays open.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save({"bias": torch.ones(2)}, "model.age", identity.recipient)
+            >>> file = torchkem.safe_open("model.age", identity)
+            >>> bias = file.get_tensor("bias")
+            >>> file.close()
+            >>> bias  # what was read stays valid
+            tensor([1., 1.])
+        """
         self._decryptor = None
         self._resources.close()
 
@@ -130,19 +241,63 @@ class safe_open:
 
 
 class Slice:
-    """A tensor that is decrypted when it is indexed, by integers, slices, None and `...`."""
+    """A stored tensor that is decrypted only where it is indexed. `safe_open.get_slice` makes one."""
 
     def __init__(self, file: safe_open, name: str) -> None:
         self._file, self._name, self._entry = file, name, file._entry(name)
 
     def get_shape(self) -> list[int]:
+        """Gives the whole tensor's shape, without decrypting the tensor.
+
+        Returns:
+            The size of each dimension. For F4 it counts values, of which torch holds two in an element.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save({"weight": torch.ones(2, 3)}, "model.age", identity.recipient)
+            >>> with torchkem.safe_open("model.age", identity) as file:
+            ...     file.get_slice("weight").get_shape()
+            [2, 3]
+        """
         return list(self._entry.stored_shape)
 
     def get_dtype(self) -> str:
+        """Gives the tensor's dtype, without decrypting the tensor.
+
+        Returns:
+            The name that safetensors has for it, such as "F32" or "BF16".
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save({"bias": torch.ones(2)}, "model.age", identity.recipient)
+            >>> with torchkem.safe_open("model.age", identity) as file:
+            ...     file.get_slice("bias").get_dtype()
+            'F32'
+        """
         return self._entry.stored_dtype
 
     @outside_graphs
     def __getitem__(self, selection: Any) -> Any:
+        """Decrypts a part of the tensor.
+
+        Args:
+            selection: Integers, slices with a positive step, None and `...`, as for indexing a tensor.
+
+        Returns:
+            That part, as a new tensor, or an array if `framework` is "numpy".
+
+        Raises:
+            TypeError: The selection holds a list or a mask. For those, index what `get_tensor` returns.
+            IndexError: An integer is out of range.
+            DecryptionError, ValueError: As for `get_tensor`. A slice that splits a pair of F4 values is a ValueError.
+
+        Example:
+            >>> identity = torchkem.Identity.generate()
+            >>> torchkem.save({"weight": torch.arange(6).view(2, 3)}, "model.age", identity.recipient)
+            >>> with torchkem.safe_open("model.age", identity) as file:
+            ...     file.get_slice("weight")[:, 1]
+            tensor([1, 4])
+        """
         decryptor, entry = self._file._opened(), self._entry
         # A view with no storage works out where the selection lies.
         whole = torch.empty(entry.stored_shape, dtype=entry.dtype, device="meta")

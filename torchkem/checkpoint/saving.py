@@ -39,12 +39,30 @@ def save(
     progress: bool = False,
     storage_options: Options = None,
 ) -> None:
-    """Encrypts a tensor, or dicts, lists and tuples of tensors and plain values, to a path, a URL or a binary file.
+    """Encrypts a checkpoint and writes it to a file. CUDA tensors are encrypted before they leave the GPU.
 
-    CUDA tensors are encrypted before they leave the GPU. A failure leaves the old file at a path or a URL, and a key
-    file is never replaced. A `signer` signs the file, for readers who pass `trusted`. `storage_options` go to fsspec.
+    Args:
+        state: A tensor, or nested dicts, lists and tuples of tensors and plain values, such as numbers and strings.
+        file: A path, an fsspec URL such as "s3://bucket/model.age", or a binary file open for writing. At a path or
+            a URL, a failure leaves the old file as it was.
+        recipients: The public key to encrypt to, or several. The `Identity` of any one of them opens the file.
+        metadata: Strings to store with the state, encrypted too. `safe_open(...).metadata()` reads them.
+        signer: A key to sign the file with, for readers who pass `trusted`.
+        progress: Whether to show a progress bar.
+        storage_options: Options for the URL's fsspec file system. A path ignores them.
 
-        torchkem.save(model.state_dict(), "s3://bucket/model.age", recipient)
+    Raises:
+        TypeError: The state holds something that cannot be stored, or a key or the metadata has the wrong type.
+        ValueError: `file` is a key file, which is never replaced; there are no recipients, or their schemes cannot
+            share a file; the metadata has the reserved key "torchkem"; or the state is past a limit of the format.
+        OSError: The file cannot be written.
+        RuntimeError: The call is being traced, exported or captured in a CUDA graph, which would reuse one key.
+
+    Example:
+        >>> identity = torchkem.Identity.generate()
+        >>> torchkem.save({"weight": torch.ones(2), "step": 100}, "model.age", identity.recipient)
+        >>> torchkem.load("model.age", identity)
+        {'weight': tensor([1., 1.]), 'step': 100}
     """
     refuse_recording("save")
     plaintext = with_signature(Plaintext(state, metadata), checked_signer(signer))
@@ -66,14 +84,29 @@ def async_save(
     progress: bool = False,
     storage_options: Options = None,
 ) -> Future[None]:
-    """`save`, which returns once the state is encrypted. The state may then change while the file is written.
+    """Like `save`, but returns once the state is encrypted. The state may then change while the file is written.
 
-    The ciphertext waits in pinned memory on the "host" or, for a shorter pause, on the "device". Saves to one file land
-    in the order of their calls, and the interpreter waits for them at exit.
+    Saves to one file land in the order of their calls, and the interpreter waits for them at exit.
 
-        saving = torchkem.async_save(model.state_dict(), "model.age", recipient)
-        ...  # train on
-        saving.result()
+    Args:
+        state, file, recipients, metadata, signer, progress, storage_options: As for `save`.
+        staging: Where the encrypted copy of a CUDA state waits to be written: "host" for pinned host memory, or
+            "device" for a shorter pause that takes the state's size in GPU memory. A CPU state stays on the host.
+
+    Returns:
+        A `concurrent.futures.Future`. Its `result()` waits for the file, and raises any error from writing it, such
+        as an OSError or the refusal to replace a key file.
+
+    Raises:
+        TypeError, ValueError, RuntimeError: As for `save`. An unknown `staging` is a ValueError too.
+
+    Example:
+        >>> identity, weight = torchkem.Identity.generate(), torch.ones(2)
+        >>> saving = torchkem.async_save(weight, "model.age", identity.recipient)
+        >>> weight += 1  # training goes on
+        >>> saving.result()
+        >>> torchkem.load("model.age", identity)
+        tensor([1., 1.])
     """
     refuse_recording("async_save")
     plaintext = with_signature(Plaintext(state, metadata), checked_signer(signer))
@@ -147,7 +180,23 @@ def seal(
     metadata: Mapping[str, str] | None = None,
     signer: SigningKey | None = None,
 ) -> Tensor:
-    """The bytes that `save` would write, as a uint8 tensor on the first CUDA tensor's device, or else the CPU."""
+    """Encrypts a checkpoint into a tensor instead of a file. `unseal` reverses it.
+
+    Args:
+        state, recipients, metadata, signer: As for `save`.
+
+    Returns:
+        The bytes that `save` would write, as a 1-D uint8 tensor on the first CUDA tensor's device, or else the CPU.
+
+    Raises:
+        TypeError, ValueError, RuntimeError: As for `save`.
+
+    Example:
+        >>> identity = torchkem.Identity.generate()
+        >>> blob = torchkem.seal({"weight": torch.ones(2)}, identity.recipient)
+        >>> blob.dtype, torchkem.unseal(blob, identity)
+        (torch.uint8, {'weight': tensor([1., 1.])})
+    """
     refuse_recording("seal")
     plaintext = with_signature(Plaintext(state, metadata), checked_signer(signer))
     return _sealed_blob(plaintext, Encryptor(one_or_several(recipients, Recipient)))

@@ -44,10 +44,31 @@ _SMALL_BYTES, _RUN_BYTES = 4 << 20, 28 << 20
 
 
 class Reader(StorageReader):
-    """The `storage_reader` of dcp.load. Each rank decrypts only what it needs, on its tensors' device.
+    """Decrypts a distributed checkpoint. Pass it as the `storage_reader` of torch's `dcp.load`.
 
-    It opens the index at once, so it raises WrongKeyError itself, and FileNotFoundError if there is no checkpoint.
-    With `trusted`, one of those keys must have signed the index, and all that is read is compared with its digests.
+    Each rank decrypts only what it needs, on its tensors' device. The reader opens the checkpoint's index at once, so
+    make a new one after a later save. Damage to a shard shows in `dcp.load`, inside torch's CheckpointException.
+
+    Args:
+        directory: The path or fsspec URL that `Writer` was given.
+        identities: The secret key that opens the checkpoint, or several to try in order.
+        trusted: A `VerifyingKey`, or several, of which one must have signed the index. All that is read is then
+            compared with the index's digests. None checks no signature.
+        storage_options: Options for the URL's fsspec file system. A path ignores them.
+
+    Raises:
+        FileNotFoundError: The directory has no encrypted checkpoint.
+        WrongKeyError: No identity fits.
+        CorruptFileError: The index is damaged, or the save or copy did not finish.
+        SignatureError: With `trusted`, the index is unsigned, signed by another key, or changed.
+
+    Example:
+        >>> import torch.distributed.checkpoint as dcp
+        >>> identity, state = torchkem.Identity.generate(), {"weight": torch.zeros(2)}
+        >>> _ = dcp.save({"weight": torch.ones(2)}, storage_writer=torchkem.dcp.Writer("run", identity.recipient))
+        >>> dcp.load(state, storage_reader=torchkem.dcp.Reader("run", identity))
+        >>> state
+        {'weight': tensor([1., 1.])}
     """
 
     def __init__(
@@ -64,6 +85,7 @@ class Reader(StorageReader):
 
     @property
     def checkpoint_id(self) -> str:
+        """The directory's path or URL, as it was given."""
         return self._location
 
     @classmethod

@@ -57,11 +57,28 @@ class _Written(NamedTuple):
 
 
 class Writer(StorageWriter, AsyncStager):
-    """The `storage_writer` of dcp.save and dcp.async_save. Each rank encrypts its own shard, to public keys.
+    """Encrypts a distributed checkpoint. Pass it as the `storage_writer` of torch's `dcp.save` or `dcp.async_save`.
 
-    `directory` is a path or an fsspec URL that all ranks share. A checkpoint that is already there stays whole until
-    the new one is. `staging` is where async_save's ciphertext waits, as for torchkem.async_save.
-    A `signer` signs the index, which binds every shard. Only the coordinator, by default rank 0, needs that key.
+    Each rank encrypts its own shard, and needs only public keys. torch wraps an error during the save, such as the
+    TypeError for an object that cannot be stored, in a CheckpointException.
+
+    Args:
+        directory: A path or an fsspec URL that all ranks share. An old checkpoint stays whole until the new one is.
+        recipients: The public key to encrypt to, or several. They must be the same on every rank.
+        staging: Where the encrypted copy waits during `dcp.async_save`, as for `torchkem.async_save`.
+        signer: A key that signs the index, which binds every shard. Only the coordinator, by default rank 0, needs it.
+        storage_options: Options for the URL's fsspec file system. A path ignores them.
+
+    Raises:
+        TypeError: A key has the wrong type.
+        ValueError: `directory` is "", `staging` is unknown, or there are no recipients or they cannot share a file.
+
+    Example:
+        >>> import torch.distributed.checkpoint as dcp
+        >>> writer = torchkem.dcp.Writer("run", torchkem.Identity.generate().recipient)
+        >>> metadata = dcp.save({"weight": torch.ones(2)}, storage_writer=writer)
+        >>> list(metadata.state_dict_metadata)
+        ['weight']
     """
 
     _synchronize_after_execute = False
@@ -88,6 +105,7 @@ class Writer(StorageWriter, AsyncStager):
 
     @property
     def checkpoint_id(self) -> str:
+        """The directory's path or URL, as it was given."""
         return self._location
 
     @classmethod

@@ -43,11 +43,31 @@ def rekey(
     progress: bool = False,
     storage_options: Options = None,
 ) -> None:
-    """Encrypts a file, a folder or a distributed checkpoint again, under new file keys. No plaintext is written.
+    """Encrypts a file, a folder or a distributed checkpoint again, to other keys. No plaintext is written.
 
-    It works in place, unless there is an `output`. After a kill every file is whole, and the same call finishes.
+    Each file gets a new file key, the one that encrypts its contents, and signatures stay valid. After a kill, each
+    file is whole, and the same call finishes the work. So keep the old identity until the call has succeeded.
 
-        torchkem.rekey("model", old_identity, [new_identity.recipient, recovery])
+    Args:
+        path: A path or an fsspec URL. With `output`, it may also be an open binary file.
+        identity: The secret key that opens the files now, or several to try in order.
+        new_recipients: The public key to encrypt to, or several. They replace all the old ones.
+        output: Where to write the result, or None to work in place. For a folder, it is a new or empty folder.
+        progress, storage_options: As for `save`.
+
+    Raises:
+        DecryptionError: A file cannot be opened, or a folder holds a plain tensor file or nothing encrypted.
+        ValueError: `path` is one part of a distributed checkpoint, or an open file with no `output`; a folder's
+            `output` is an open file or lies inside it; or a key file would be replaced or copied.
+        OSError: A file cannot be read or written, or was replaced meanwhile; or the `output` folder is not empty.
+        TypeError, RuntimeError: As for `save`.
+
+    Example:
+        >>> old, new = torchkem.Identity.generate(), torchkem.Identity.generate()
+        >>> torchkem.save(torch.ones(2), "model.age", old.recipient)
+        >>> torchkem.rekey("model.age", old, new.recipient)
+        >>> torchkem.load("model.age", new)
+        tensor([1., 1.])
     """
     refuse_recording("rekey")
     rekeying = _Rekeying(one_or_several(identity, Identity), one_or_several(new_recipients, Recipient), progress)

@@ -24,12 +24,27 @@ def verify(
     progress: bool = False,
     storage_options: Options = None,
 ) -> None:
-    """Reads every chunk of a file, a folder or a distributed checkpoint, and keeps none of it.
+    """Checks that a file, a folder or a distributed checkpoint is intact. It decrypts every byte, and keeps none.
 
-    Raises a DecryptionError that names the file. A plain tensor file in a folder is an error too. With `trusted`, one
-    of those keys must have signed the file, the checkpoint, or the folder's list of all its files.
+    Args:
+        path: A path, an fsspec URL or an open binary file.
+        identity: The secret key that opens the files, or several to try in order.
+        trusted: A `VerifyingKey`, or several. One of them must have signed the file, the distributed checkpoint, or
+            the list of all a folder's files that `torchkem encrypt --sign` writes. None checks no signature.
+        progress, storage_options: As for `load`.
 
-        torchkem.verify("s3://bucket/model", identity, trusted=torchkem.VerifyingKey.load("release.pem"))
+    Raises:
+        DecryptionError: As for `load`, and it names the file. A folder that holds a plain tensor file, or nothing
+            encrypted, is a CorruptFileError too.
+        TypeError, ValueError, OSError: As for `load`.
+
+    Example:
+        >>> identity = torchkem.Identity.generate()
+        >>> torchkem.save(torch.ones(2), "model.age", identity.recipient)
+        >>> torchkem.verify("model.age", identity)  # returns None, so all is well
+        >>> torchkem.verify("model.age", torchkem.Identity.generate())
+        Traceback (most recent call last):
+        torchkem.errors.WrongKeyError: model.age: no identity given (x-wing) fits any of the file's recipients ...
     """
     identities, keys = one_or_several(identity, Identity), checked_trusted(trusted)
     if isinstance(place := storage.locate(path, storage_options), Place) and place.is_directory():

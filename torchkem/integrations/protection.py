@@ -19,16 +19,36 @@ _MOST_LISTED = 5
 
 
 class protect(ContextDecorator):
-    """Inside the block, on every thread, tensor files under `folder` are encrypted. They keep their names.
+    """A `with` block in which tensor files under a folder are encrypted when saved, and decrypted when loaded.
 
-    That holds for torch.save, safetensors and torch.distributed.checkpoint, and so for the libraries built on them.
-    Saving needs `recipients`, and loading `identities`. With a CUDA `device`, weights are decrypted there.
-    A `signer` signs each file that is saved. With `trusted`, each that is loaded must be signed by one of those keys.
-    Reading a plain tensor file under `folder` raises, and so does leaving the block after one has appeared.
+    It holds on every thread, for torch.save, torch.load, safetensors and torch.distributed.checkpoint, and so for calls
+    built on them, such as `save_pretrained` and `from_pretrained`. Files keep their names. Configs, tokenizers and
+    other files stay readable, and paths outside the folder behave as ever.
 
-        with torchkem.protect("out", recipients=recipient, identities=identity):
-            model.save_pretrained("out/final")
-            model = AutoModelForCausalLM.from_pretrained("out/final")
+    Args:
+        folder: A path or an fsspec URL. It need not exist yet.
+        recipients: The public key to encrypt to, or several. Without it, saving raises ValueError.
+        identities: The secret key that opens the files, or several. Without it, loading raises WrongKeyError.
+        signer: A key to sign each saved file with.
+        trusted: A `VerifyingKey`, or several, of which one must have signed each file that is loaded.
+        device: A CUDA device. Weights that a library loads for the CPU are then decrypted there, and arrive there.
+        storage_options: Options for the URL's fsspec file system. A path ignores them.
+
+    Raises:
+        ValueError: `folder` is a file or an empty string, a list of keys is empty, or the recipients cannot be mixed.
+        TypeError: A key has the wrong type.
+        DecryptionError: From a load in the block, as for `load`. A plain tensor file there is a CorruptFileError.
+        RuntimeError: On leaving the block, if a plain tensor file has appeared in the folder. That file stays.
+
+    Example:
+        >>> import os
+        >>> identity = torchkem.Identity.generate()
+        >>> os.mkdir("out")
+        >>> with torchkem.protect("out", recipients=identity.recipient, identities=identity):
+        ...     torch.save(torch.ones(2), "out/model.pt")
+        ...     torch.load("out/model.pt")
+        tensor([1., 1.])
+        >>> torchkem.verify("out", identity)  # it would raise if the file were plain
     """
 
     # Not a generator, which would end the protection without a word if nothing held it after `__enter__`.

@@ -38,7 +38,13 @@ _OTHER_STRUCTURES = {
 
 
 class Key(NamedTuple):
-    """A key file's scheme, and its keys as CPU tensors. The `repr` shows shapes only."""
+    """What `load_key` returns for an ML-KEM or X-Wing key. Its `repr` shows shapes only.
+
+    Attributes:
+        kem: The key's scheme, as `torchkem.get` gives it.
+        public_key: uint8 [public_key_bytes], on the CPU.
+        secret_key: uint8 [secret_key_bytes], on the CPU, or None if the file has only a public key.
+    """
 
     kem: KEM
     public_key: Tensor
@@ -49,7 +55,13 @@ class Key(NamedTuple):
 
 
 class DsaKey(NamedTuple):
-    """The same for a signing key, whose `secret_key` is the expanded one."""
+    """What `load_key` returns for an ML-DSA signing key. Its `repr` shows shapes only.
+
+    Attributes:
+        dsa: The key's scheme, as `torchkem.dsa.get` gives it.
+        public_key: uint8 [public_key_bytes], on the CPU.
+        secret_key: The expanded key, not its seed: uint8 [secret_key_bytes], on the CPU. None for a public key's file.
+    """
 
     dsa: DSA
     public_key: Tensor
@@ -67,10 +79,27 @@ def _described(key: Key | DsaKey) -> str:
 def load_key(
     path: storage.File, password: key_input.Passphrase = None, *, storage_options: storage.Options = None
 ) -> Key | DsaKey:
-    """The ML-KEM, X-Wing or ML-DSA key in a PEM or DER file, at a path or a URL, or open.
+    """Reads an ML-KEM, X-Wing or ML-DSA key from a PEM or DER file, as tensors for the batched calls.
 
-    It unpacks as the scheme, the public key and the secret key, which is None if the file has a public one.
-    Raises InvalidKeyError, with the reason, for any other file, a key that fails a check, or a wrong passphrase.
+    For the keys of checkpoints, use `Identity.load`, `Recipient.load` or `SigningKey.load` instead.
+
+    Args:
+        path: A path, an fsspec URL or an open binary file.
+        password: For an encrypted key: a str, bytes, or a function that is called if one is needed.
+        storage_options: Options for the URL's fsspec file system. A path ignores them.
+
+    Returns:
+        A `Key`, or for ML-DSA a `DsaKey`. It unpacks as the scheme, the public key and the secret key, which is None
+        if the file has only a public one.
+
+    Raises:
+        InvalidKeyError: The file is anything else, the key fails a check, or the password is wrong or missing.
+        OSError: The file cannot be read.
+
+    Example:
+        >>> torchkem.SigningKey.generate().save("signer.pem")
+        >>> torchkem.load_key("signer.pem")
+        DsaKey(dsa='ml-dsa-65', public_key=uint8 [1952], secret_key=uint8 [4032])
     """
     ask = key_input.on_demand(password, "password")
     with reading(path, storage_options) as file:

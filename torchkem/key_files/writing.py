@@ -12,7 +12,23 @@ from torchkem.key_files import der, pem
 
 
 def new_key_pems(name: str) -> tuple[str, str]:
-    """A fresh private key, and its public key."""
+    """Makes a new KEM key pair, as the text of two PEM files.
+
+    Args:
+        name: "ml-kem-512", "ml-kem-768", "ml-kem-1024" or "x-wing".
+
+    Returns:
+        The private key (PKCS#8, with no passphrase), and then its public key (SPKI).
+
+    Raises:
+        ValueError: The scheme is unknown, or has no PEM format.
+
+    Example:
+        >>> from torchkem.key_files import new_key_pems
+        >>> private, public = new_key_pems("ml-kem-768")
+        >>> torchkem.Identity.parse(private).recipient == torchkem.Recipient.parse(public)
+        True
+    """
     scheme = kem.get(name)
     if scheme.name not in der.OIDS:
         raise ValueError(f"{scheme.name} keys have no PEM format. Choose from {', '.join(der.OIDS)}.")
@@ -29,6 +45,24 @@ def new_key_pems(name: str) -> tuple[str, str]:
 
 
 def public_pem(name: str, public_key: Tensor) -> str:
+    """Encodes a public key as the text of a PEM file.
+
+    Args:
+        name: The `name` of an ML-KEM, X-Wing or ML-DSA scheme, spelled exactly so: "ml-kem-768", for example.
+        public_key: One key, uint8 [public_key_bytes]. Neither its length nor its contents are checked.
+
+    Returns:
+        The key as SPKI in PEM, which `load_key` reads.
+
+    Raises:
+        KeyError: No scheme with a PEM format has this name.
+
+    Example:
+        >>> from torchkem.key_files import public_pem
+        >>> public_key, secret_key = torchkem.get("ml-kem-768").keygen()
+        >>> torchkem.Recipient.parse(public_pem("ml-kem-768", public_key)).scheme
+        'ml-kem-768'
+    """
     info = rfc5280.SubjectPublicKeyInfo()
     info["algorithm"]["algorithm"] = (der.OIDS | der.DSA_OIDS)[name]
     info["subjectPublicKey"] = univ.BitString.fromOctetString(to_bytes(public_key))
