@@ -15,7 +15,10 @@ from torchkem.errors import InvalidKeyError
 
 
 class Signer(KeyModule[MlDsa]):
-    """Signs with the secret key, or the batch of them, that it was made with. It waits only to check lengths."""
+    """Signs with the secret key, or the batch of them, that `DSA.signer` checked and expanded for it.
+
+    It follows `.to(device)`. It cannot be pickled, and the key is in no `state_dict()`.
+    """
 
     def __init__(self, scheme: MlDsa, secret_key: Tensor) -> None:
         checks = DsaChecks(scheme, "signer")
@@ -30,6 +33,23 @@ class Signer(KeyModule[MlDsa]):
     def forward(
         self, messages: Tensor, lengths: Tensor | None = None, context: bytes = b"", coins: Tensor | None = None
     ) -> Tensor:
+        """Does `DSA.sign` with the module's key. It waits for the GPU only to check `lengths`.
+
+        Args:
+            messages, lengths, context, coins: As for `DSA.sign`.
+
+        Returns:
+            The signatures, uint8 [..., signature_bytes].
+
+        Raises:
+            TypeError, ValueError: As for `DSA.sign`.
+
+        Example:
+            >>> dsa, message = torchkem.dsa.get("ml-dsa-65"), torch.zeros(16, dtype=torch.uint8)
+            >>> public_key, secret_key = dsa.keygen()
+            >>> dsa.verify(public_key, message, dsa.signer(secret_key)(message))
+            tensor(True)
+        """
         return entry.sign(self._scheme, self._key, True, Signed(messages, lengths, context), coins)
 
     def __reduce__(self) -> NoReturn:
@@ -40,7 +60,10 @@ class Signer(KeyModule[MlDsa]):
 
 
 class Verifier(KeyModule[MlDsa]):
-    """Verifies with the public key, or the batch of them, that it was made with. It never waits for the GPU."""
+    """Verifies with the public key, or the batch of them, that `DSA.verifier` expanded for it.
+
+    It follows `.to(device)`, and can be pickled. The key is in no `state_dict()`.
+    """
 
     def __init__(self, scheme: MlDsa, public_key: Tensor) -> None:
         own = self._copy_of(DsaChecks(scheme, "verifier"), public_key, "public_key")
@@ -50,6 +73,23 @@ class Verifier(KeyModule[MlDsa]):
     def forward(
         self, messages: Tensor, signatures: Tensor, lengths: Tensor | None = None, context: bytes = b""
     ) -> Tensor:
+        """Does `DSA.verify` with the module's key, and never waits for the GPU.
+
+        Args:
+            messages, signatures, lengths, context: As for `DSA.verify`.
+
+        Returns:
+            A bool tensor of the batch shape: whether each signature is valid.
+
+        Raises:
+            TypeError, ValueError: As for `DSA.verify`.
+
+        Example:
+            >>> dsa, message = torchkem.dsa.get("ml-dsa-65"), torch.zeros(16, dtype=torch.uint8)
+            >>> public_key, secret_key = dsa.keygen()
+            >>> dsa.verifier(public_key)(message, dsa.sign(secret_key, message), context=b"another purpose")
+            tensor(False)
+        """
         return entry.verify(self._scheme, self._key, True, Signed(messages, lengths, context), signatures)
 
     def __reduce__(self) -> tuple[Any, ...]:

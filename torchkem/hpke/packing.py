@@ -15,7 +15,24 @@ from torchkem.batch.strings import MAX_ROW_BYTES, check_lengths, per_row
 def pack(
     messages: Iterable[bytes | bytearray | memoryview], device: torch.device | str | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The messages as uint8 [count, longest], padded with zeros, and their int64 [count] lengths."""
+    """Turns messages of different lengths into one tensor, with a message in each row.
+
+    Args:
+        messages: Byte strings of up to 16 MiB each. Every row is as wide as the longest.
+        device: Where to put the results. None is torch's default device.
+
+    Returns:
+        The rows, uint8 [count, longest], padded with zeros, and the messages' lengths, int64 [count].
+
+    Raises:
+        TypeError: `messages` is a single string, or holds something that is not bytes.
+        ValueError: A message is too long.
+
+    Example:
+        >>> rows, lengths = torchkem.hpke.pack([b"abc", b"a"])
+        >>> rows.tolist(), lengths.tolist()
+        ([[97, 98, 99], [97, 0, 0]], [3, 1])
+    """
     if isinstance(messages, str | bytes | bytearray | memoryview) or not isinstance(messages, Iterable):
         raise TypeError(f"HPKE pack: messages must be a list of bytes, got {type(messages).__name__}.")
     strings = [_checked(message, index) for index, message in enumerate(messages)]
@@ -27,7 +44,23 @@ def pack(
 
 
 def unpack(rows: Tensor, lengths: Tensor | None = None) -> list[bytes]:
-    """The first `lengths` bytes of each row, or all of them. Several batch dimensions are flattened."""
+    """Turns padded rows back into messages: the reverse of `pack`. It waits for the GPU.
+
+    Args:
+        rows: uint8 [..., width]. Several batch dimensions are flattened.
+        lengths: An integer tensor of the batch shape: how many bytes to take from each row. None takes them all.
+
+    Returns:
+        A list with the bytes of each row.
+
+    Raises:
+        TypeError: An argument has the wrong type or dtype.
+        ValueError: `lengths` has the wrong shape, or a value outside [0, width].
+
+    Example:
+        >>> torchkem.hpke.unpack(*torchkem.hpke.pack([b"abc", b"a"]))
+        [b'abc', b'a']
+    """
     checks = Checks("HPKE unpack")
     rows = checks.strings(rows, "rows")
     lengths = torch.tensor(rows.shape[-1], device="cpu") if lengths is None else lengths

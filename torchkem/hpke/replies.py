@@ -22,11 +22,26 @@ LABEL = b"message/bhttp chunked response"  # that of chunked Oblivious HTTP
 
 
 class Chunks(NamedTuple):
+    """What `ReplyWriter.seal` returns.
+
+    Attributes:
+        sealed: The encrypted chunks, uint8 [..., width + 16], padded with zeros.
+        lengths: int64 [...]: how many bytes of each to send. 0 means that there is nothing to send.
+    """
+
     sealed: Tensor
     lengths: Tensor
 
 
 class OpenedChunks(NamedTuple):
+    """What `ReplyReader.open` returns. Its `repr` shows shapes only.
+
+    Attributes:
+        chunks: The decrypted chunks, uint8 [..., width], padded with zeros. One that failed is all zeros.
+        lengths: int64 [...]: each one's length, or 0 if it failed.
+        ok: bool [...]: whether each one opened. Check it, since a failure raises nothing.
+    """
+
     chunks: Tensor
     lengths: Tensor
     ok: Tensor
@@ -40,15 +55,58 @@ class OfSuite(Protocol):
 
 
 class ServerContexts(Contexts):
+    """The server's `Contexts`, from `Suite.accept`. They let it encrypt a reply to each request."""
+
     def reply(self, *, label: bytes = LABEL) -> tuple["ReplyWriter", Tensor]:
-        """Starts a reply to each row: their writer, and the nonce to send ahead of each."""
+        """Starts a reply to each request. For replies that start at different times, see `ReplyWriter`.
+
+        Args:
+            label: Bytes that name the protocol. The client must give the same. The default is Oblivious HTTP's.
+
+        Returns:
+            A `ReplyWriter` with a row for each request, and the nonces, uint8 [..., suite.reply_nonce_bytes]. Send each
+            nonce ahead of its reply.
+
+        Raises:
+            TypeError, ValueError: `label` is not bytes, or has over 65,535 of them.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> sealed, client = suite.request(public_key, torch.zeros(2, 16, dtype=torch.uint8))
+            >>> writer, nonces = suite.accept(secret_key, sealed).contexts.reply()
+            >>> writer.capacity, nonces.shape
+            (2, torch.Size([2, 32]))
+        """
         writer = ReplyWriter(self, self._ok.numel(), self._ok.device, label=label)
         return writer, writer.join(self)
 
 
 class ClientContexts(Contexts):
+    """The client's `Contexts`, from `Suite.request`. They let it decrypt the reply to each request."""
+
     def receive(self, nonces: Tensor, *, label: bytes = LABEL) -> "ReplyReader":
-        """The reader of the replies that start with these nonces."""
+        """Gets ready to decrypt the reply to each request.
+
+        Args:
+            nonces: What the server sent ahead of each reply, uint8 [..., suite.reply_nonce_bytes].
+            label: What the server gave to `reply`.
+
+        Returns:
+            A `ReplyReader` with a row for each request.
+
+        Raises:
+            TypeError: `nonces` is not a uint8 tensor, or `label` is not bytes.
+            ValueError: `nonces` has the wrong length, batch shape or device, or `label` is too long.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> sealed, client = suite.request(public_key, torch.zeros(2, 16, dtype=torch.uint8))
+            >>> writer, nonces = suite.accept(secret_key, sealed).contexts.reply()
+            >>> client.receive(nonces)
+            <ReplyReader of 2 rows of x-wing hkdf-sha256 chacha20-poly1305 on cpu>
+        """
         reader = ReplyReader(self, self._ok.numel(), self._ok.device, label=label)
         reader.join(self, nonces)
         return reader
@@ -77,7 +135,23 @@ class _Replies(Unique):
         self._handle, self.device = self._table.handle, self._table.rows.device
 
     def leave(self, rows: Tensor) -> None:
-        """Drops these rows' replies, and clears their keys."""
+        """Drops unfinished replies, say when a client has gone, and clears their keys. Their rows become vacant.
+
+        Args:
+            rows: An integer tensor of row numbers. One outside the capacity, such as -1, is ignored.
+
+        Raises:
+            TypeError, ValueError: `rows` is not an integer tensor on this object's device.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> sealed, client = suite.request(public_key, torch.zeros(2, 16, dtype=torch.uint8))
+            >>> writer, nonces = suite.accept(secret_key, sealed).contexts.reply()
+            >>> writer.leave(torch.tensor([0]))
+            >>> writer.seal(*torchkem.hpke.pack([b"good", b"day"])).lengths
+            tensor([ 0, 19])
+        """
         checks, batch = Checks("HPKE leave"), rows.shape if isinstance(rows, Tensor) else ()
         few_enough(checks, batch)
         rows = self._per_row(checks, rows, "rows", batch)
@@ -137,21 +211,79 @@ class _Replies(Unique):
 
 
 class ReplyWriter(_Replies):
-    """The server's side of up to `capacity` replies, which may start and end at any step."""
+    """Encrypts a server's replies, a piece ("chunk") at a time. Replies may start and end at any step.
+
+    It has `capacity` numbered rows, like the slots of a KV cache, and each is vacant or holds one reply. No call waits
+    for the GPU. It cannot be copied or pickled, and one that a forked child inherits raises RuntimeError.
+
+    Args:
+        suite: The `Suite` of the requests.
+        capacity: How many replies it can hold at once, up to 2**24. All its rows start vacant.
+        device: Where it keeps its keys, and where its arguments must be. None is torch's default device.
+        label: Bytes that name the protocol. Both sides must give the same. The default is Oblivious HTTP's.
+
+    Raises:
+        TypeError: `suite`, `capacity` or `label` has the wrong type.
+        ValueError: `capacity` is out of range, `label` has over 65,535 bytes, or `device` is neither the CPU nor CUDA.
+
+    Example:
+        >>> torchkem.hpke.ReplyWriter(torchkem.hpke.Suite(), 256)
+        <ReplyWriter of 256 rows of x-wing hkdf-sha256 chacha20-poly1305 on cpu>
+    """
 
     def join(self, contexts: ServerContexts, rows: Tensor | None = None) -> Tensor:
-        """Starts a reply to each context, in place of any that its row held. Gives the nonce to send ahead of each.
+        """Starts a reply to each request, in place of any reply that its row held.
 
-        A request that failed to open leaves its row vacant, and its nonce is zeros.
+        Args:
+            contexts: The requests' contexts, from `Suite.accept`.
+            rows: An integer tensor of the contexts' batch shape: the writer's row for each. A number outside the
+                capacity, such as -1, names none. None means all the writer's rows, in order.
+
+        Returns:
+            The nonce to send ahead of each reply, uint8 [..., suite.reply_nonce_bytes]. A request that failed to open
+            leaves its row vacant, and its nonce is zeros.
+
+        Raises:
+            TypeError: `contexts` are not a server's, or `rows` is not an integer tensor.
+            ValueError: The suite, a batch shape or a device is wrong. Without `rows`, the batch must fill the capacity.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> sealed, client = suite.request(public_key, torch.zeros(2, 16, dtype=torch.uint8))
+            >>> writer = torchkem.hpke.ReplyWriter(suite, 256)
+            >>> writer.join(suite.accept(secret_key, sealed).contexts, rows=torch.tensor([7, 3])).shape
+            torch.Size([2, 32])
         """
         return self._join(contexts, ServerContexts, None, rows)
 
     def seal(
         self, chunks: Tensor, lengths: Tensor | None = None, *, rows: Tensor | None = None, last: Tensor | bool = False
     ) -> Chunks:
-        """Seals each row, or its first `lengths` bytes, as the next chunk of its reply. `last` marks the end.
+        """Encrypts the next chunk of each reply.
 
-        A result of length 0 is nothing to send: its row has no reply, or the chunk is empty and not the last.
+        Args:
+            chunks: uint8 [..., width], of up to 16 MiB each once sealed.
+            lengths: For padded chunks, an integer tensor of the batch shape: how many bytes of each to encrypt. A
+                length outside [0, width] drops its reply.
+            rows: The writer's row for each chunk, as for `join`.
+            last: Whether the chunk ends its reply: one bool for all, or a bool tensor of the batch shape.
+
+        Returns:
+            A named tuple of `sealed`, uint8 [..., width + 16], and `lengths`, the bytes of each to send. A length of 0
+            is nothing to send: its row has no reply, or the chunk is empty and not the last.
+
+        Raises:
+            TypeError: An argument has the wrong type or dtype.
+            ValueError: A size, batch shape or device is wrong. Without `rows`, the batch must fill the capacity.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> sealed, client = suite.request(public_key, torch.zeros(2, 16, dtype=torch.uint8))
+            >>> writer, nonces = suite.accept(secret_key, sealed).contexts.reply()
+            >>> writer.seal(*torchkem.hpke.pack([b"good", b"day"]), last=True).lengths
+            tensor([20, 19])
         """
         if dispatches_plainly() and (results := tables.seal_as_given(chunks, rows, lengths, last, self._handle)):
             return Chunks(*results)
@@ -161,18 +293,72 @@ class ReplyWriter(_Replies):
 
 
 class ReplyReader(_Replies):
-    """The client's side of up to `capacity` replies."""
+    """Decrypts the replies that a client gets, a piece ("chunk") at a time. It has rows, as a `ReplyWriter` does.
+
+    Args:
+        suite, capacity, device, label: As for `ReplyWriter`.
+
+    Raises:
+        TypeError, ValueError: As for `ReplyWriter`.
+
+    Example:
+        >>> torchkem.hpke.ReplyReader(torchkem.hpke.Suite(), 256)
+        <ReplyReader of 256 rows of x-wing hkdf-sha256 chacha20-poly1305 on cpu>
+    """
 
     def join(self, contexts: ClientContexts, nonces: Tensor, rows: Tensor | None = None) -> None:
-        """Expects the reply that starts with each nonce, in place of any that its row held."""
+        """Gets ready for the reply to each request, in place of any reply that its row held.
+
+        Args:
+            contexts: The requests' contexts, from `Suite.request`.
+            nonces: What the server sent ahead of each reply, uint8 [..., suite.reply_nonce_bytes].
+            rows: The reader's row for each, as for `ReplyWriter.join`. They need not be the rows that the server uses.
+
+        Raises:
+            TypeError: `contexts` are not a client's, or a tensor has the wrong type or dtype.
+            ValueError: The nonces have the wrong length, or as for `ReplyWriter.join`.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> sealed, client = suite.request(public_key, torch.zeros(1, 16, dtype=torch.uint8))
+            >>> writer, nonces = suite.accept(secret_key, sealed).contexts.reply()
+            >>> reader, rows = torchkem.hpke.ReplyReader(suite, 256), torch.tensor([7])
+            >>> reader.join(client, nonces, rows)
+            >>> reader.open(*writer.seal(*torchkem.hpke.pack([b"hello"])), rows=rows).ok
+            tensor([True])
+        """
         self._join(contexts, ClientContexts, nonces, rows)
 
     def open(
         self, sealed: Tensor, lengths: Tensor | None = None, *, rows: Tensor | None = None, last: Tensor | bool = False
     ) -> OpenedChunks:
-        """Opens each row, or its first `lengths` bytes, as the next chunk of its reply. A length of 0 is no chunk.
+        """Decrypts the next chunk of each reply.
 
         A chunk that fails is zeros, with `ok` false, and so are its reply's other chunks in this call and later ones.
+
+        Args:
+            sealed: The encrypted chunks, uint8 [..., width + 16].
+            lengths: For padded chunks, an integer tensor of the batch shape: each one's sealed length. A length of 0 is
+                no chunk: its `ok` is false, but the reply goes on.
+            rows: The reader's row for each chunk, as for `join`.
+            last: Whether the chunk ends its reply, as the server marked it in `ReplyWriter.seal`.
+
+        Returns:
+            A named tuple of `chunks`, uint8 [..., width], their `lengths`, and `ok`, a bool for each.
+
+        Raises:
+            TypeError, ValueError: As for `ReplyWriter.seal`.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> sealed, client = suite.request(public_key, torch.zeros(2, 16, dtype=torch.uint8))
+            >>> writer, nonces = suite.accept(secret_key, sealed).contexts.reply()
+            >>> reader = client.receive(nonces)
+            >>> chunks, lengths, ok = reader.open(*writer.seal(*torchkem.hpke.pack([b"good", b"day"])))
+            >>> torchkem.hpke.unpack(chunks, lengths), ok.tolist()
+            ([b'good', b'day'], [True, True])
         """
         checks = Checks("HPKE open of replies")
         sealed = bounded(checks, sealed, "sealed", MAX_ROW_BYTES)
@@ -180,5 +366,19 @@ class ReplyReader(_Replies):
 
     @outside_graphs
     def finished(self) -> Tensor:
-        """bool [capacity]: whether each reply has opened whole, up to its last chunk."""
+        """Tells which replies are complete. Check it, or a reply that was cut off goes unnoticed.
+
+        Returns:
+            bool [capacity]: whether each row's reply has opened whole, up to its last chunk.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> sealed, client = suite.request(public_key, torch.zeros(2, 16, dtype=torch.uint8))
+            >>> writer, nonces = suite.accept(secret_key, sealed).contexts.reply()
+            >>> reader, last = client.receive(nonces), torch.tensor([True, False])
+            >>> opened = reader.open(*writer.seal(*torchkem.hpke.pack([b"bye", b"and"]), last=last), last=last)
+            >>> reader.finished()
+            tensor([ True, False])
+        """
         return tables.find(self._handle).states() == ENDED

@@ -23,6 +23,13 @@ _REPLAYED_INFO_BYTES = 1024  # a label keeps them
 
 
 class Opened(NamedTuple):
+    """What `Suite.open` returns. Its `repr` shows shapes only.
+
+    Attributes:
+        records: The decrypted messages, uint8 [..., width], padded with zeros. One that failed is all zeros.
+        ok: bool [...]: whether each one opened. Check it, since a failure raises nothing.
+    """
+
     records: Tensor
     ok: Tensor
 
@@ -31,11 +38,25 @@ class Opened(NamedTuple):
 
 
 class Requested(NamedTuple):
+    """What `Suite.request` returns.
+
+    Attributes:
+        sealed: The encrypted requests to send, as from `Suite.seal`.
+        contexts: What the client keeps, to open the replies.
+    """
+
     sealed: Tensor
     contexts: ClientContexts
 
 
 class Accepted(NamedTuple):
+    """What `Suite.accept` returns. Its `repr` shows shapes only.
+
+    Attributes:
+        records, ok: The decrypted requests and whether each one opened, as in `Opened`.
+        contexts: What the server keeps, to encrypt the replies.
+    """
+
     records: Tensor
     ok: Tensor
     contexts: ServerContexts
@@ -45,10 +66,29 @@ class Accepted(NamedTuple):
 
 
 class Suite:
-    """A KEM, a KDF and an AEAD. A sealed row is enc || ciphertext || tag, `overhead` bytes longer than its record.
+    """Encrypts many short messages to public keys at once, with HPKE (RFC 9180). Both sides must use the same suite.
 
-    Tensors are uint8 with the bytes last, and the dimensions before those broadcast. `lengths` has only the batch
-    dimensions. `info` is the same for every row.
+    Tensors are uint8. The last dimension is the bytes of one message or key, called a row. Those before it are the
+    batch, and broadcast. A message is also called a record. A sealed row is enc || ciphertext || tag, where enc is the
+    KEM's ciphertext.
+
+    Args:
+        kem: The keys' scheme: "x-wing", "ml-kem-512", "ml-kem-768" or "ml-kem-1024", or such a `KEM`.
+        kdf: The key derivation: "hkdf-sha256", "hkdf-sha384", "hkdf-sha512", "shake128" or "shake256".
+        aead: The cipher: "chacha20-poly1305", "aes-128-gcm" or "aes-256-gcm".
+
+    Attributes:
+        kem: The `KEM`, whose `keygen` makes the keys.
+        kdf, aead: Their names.
+        overhead: How many bytes longer a sealed row is than its record.
+
+    Raises:
+        ValueError: A name is not one of these.
+
+    Example:
+        >>> suite = torchkem.hpke.Suite("ml-kem-768", aead="aes-256-gcm")
+        >>> suite.kem.name, suite.overhead
+        ('ml-kem-768', 1104)
     """
 
     def __init__(self, kem: str | KEM = "x-wing", kdf: str = "hkdf-sha256", aead: str = "chacha20-poly1305") -> None:
@@ -60,6 +100,7 @@ class Suite:
 
     @property
     def reply_nonce_bytes(self) -> int:
+        """The length of the random nonce that starts each reply: 16 with AES-128-GCM, and otherwise 32."""
         return reply_nonce_bytes(self._names())
 
     def seal(
@@ -72,9 +113,30 @@ class Suite:
         *,
         check_keys: bool = True,
     ) -> Tensor:
-        """Encrypts each row, or its first `lengths` bytes, under an encapsulation of its own. Zeros follow the tag.
+        """Encrypts each message under a fresh secret of its own.
 
-        A bad length is a ValueError, and a bad key an InvalidKeyError. Either check waits for the GPU.
+        Args:
+            public_key: One key or a batch of them, as a tensor or as the module that `kem.encapsulator` prepares.
+            records: The messages, uint8 [..., width]. A call takes up to 2**24 rows, of up to 16 MiB each once sealed.
+            info: Bytes that name the purpose, the same for every row. `open` must be given the same.
+            aad: uint8 [..., any width] that is authenticated, but not encrypted or sent. `open` must be given the same.
+            lengths: For padded records, an integer tensor of the batch shape: how many bytes of each to encrypt.
+            check_keys: Whether to run the standard's check of a key that comes as a tensor.
+
+        Returns:
+            uint8 [..., width + overhead]. With `lengths`, a row has `lengths + overhead` bytes to send, then zeros.
+
+        Raises:
+            InvalidKeyError: A key fails the check.
+            TypeError: An argument has the wrong type or dtype.
+            ValueError: A size, batch shape or device is wrong, or one of `lengths` lies outside [0, width].
+            RuntimeError: A CUDA graph would capture the check of the keys or of `lengths`. Each waits for the GPU.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> sealed = suite.seal(suite.kem.keygen().public_key, torch.zeros(2, 16, dtype=torch.uint8))
+            >>> sealed.shape == (2, 16 + suite.overhead)
+            True
         """
         call = partial(self._seal, public_key, records, info, aad, lengths, check_keys, False)
         return self._replayed(("seal", bool(check_keys)), call, public_key, records, info, aad, lengths)[0]
@@ -87,9 +149,32 @@ class Suite:
         aad: Tensor | None = None,
         lengths: Tensor | None = None,
     ) -> Opened:
-        """Decrypts each row, or its first `lengths` bytes. One that fails for any reason is zeros, with `ok` false.
+        """Decrypts each sealed row. One that fails, for any reason, raises nothing: it gives zeros, with `ok` false.
 
         This never waits for the GPU, so it does not check a key that comes as a tensor: a damaged one opens nothing.
+
+        Args:
+            secret_key: One key or a batch of them, as a tensor or as the module that `kem.decapsulator` prepares.
+            sealed: The encrypted messages, uint8 [..., width + overhead].
+            info, aad: What `seal` was given.
+            lengths: For padded rows, an integer tensor of the batch shape: each one's length, `overhead` included.
+
+        Returns:
+            A named tuple of `records`, uint8 [..., width], padded with zeros, and `ok`, bool [...].
+
+        Raises:
+            TypeError: An argument has the wrong type or dtype.
+            ValueError: A size, batch shape or device is wrong.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> records, lengths = torchkem.hpke.pack([b"hello", b"hi"])
+            >>> sealed = suite.seal(public_key, records, lengths=lengths)
+            >>> sealed[1, 0] ^= 1  # damage the second
+            >>> records, ok = suite.open(secret_key, sealed, lengths=lengths + suite.overhead)
+            >>> ok.tolist(), torchkem.hpke.unpack(records, lengths * ok)
+            ([True, False], [b'hello', b''])
         """
         call = partial(self._open, secret_key, sealed, info, aad, lengths, False)
         return Opened(*self._replayed("open", call, secret_key, sealed, info, aad, lengths))
@@ -104,7 +189,23 @@ class Suite:
         *,
         check_keys: bool = True,
     ) -> Requested:
-        """`seal`, and each row's context, to export secrets from and to open its reply with."""
+        """Like `seal`, for a client that expects a reply to each message.
+
+        Args:
+            public_key, records, info, aad, lengths, check_keys: As for `seal`.
+
+        Returns:
+            A named tuple of `sealed`, as from `seal`, and `contexts`, to open the replies and export secrets with.
+
+        Raises:
+            InvalidKeyError, TypeError, ValueError, RuntimeError: As for `seal`.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> sealed, contexts = suite.request(suite.kem.keygen().public_key, torch.zeros(2, 16, dtype=torch.uint8))
+            >>> contexts
+            <ClientContexts [2] of x-wing hkdf-sha256 chacha20-poly1305 on cpu>
+        """
         call = partial(self._seal, public_key, records, info, aad, lengths, check_keys, True)
         sealed, secret, enc = self._replayed(
             ("request", bool(check_keys)), call, public_key, records, info, aad, lengths
@@ -120,7 +221,26 @@ class Suite:
         aad: Tensor | None = None,
         lengths: Tensor | None = None,
     ) -> Accepted:
-        """`open`, and each row's context, to export secrets from and to reply with. A row that fails can do neither."""
+        """Like `open`, for a server that will reply to each message.
+
+        Args:
+            secret_key, sealed, info, aad, lengths: As for `open`.
+
+        Returns:
+            A named tuple of `records` and `ok`, as from `open`, and `contexts`, to reply and export secrets with. A row
+            that failed to open can do neither.
+
+        Raises:
+            TypeError, ValueError: As for `open`.
+
+        Example:
+            >>> suite = torchkem.hpke.Suite()
+            >>> public_key, secret_key = suite.kem.keygen()
+            >>> sealed, client = suite.request(public_key, torchkem.hpke.pack([b"hello"])[0])
+            >>> records, ok, server = suite.accept(secret_key, sealed)
+            >>> torchkem.hpke.unpack(records), ok.tolist()
+            ([b'hello'], [True])
+        """
         call = partial(self._open, secret_key, sealed, info, aad, lengths, True)
         records, ok, secret, enc = self._replayed("accept", call, secret_key, sealed, info, aad, lengths)
         return Accepted(records, ok, ServerContexts(self._names(), secret, enc, ok.clone()))

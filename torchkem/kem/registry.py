@@ -32,7 +32,15 @@ _BY_NAME = {
 
 
 def schemes() -> list[str]:
-    """The names that `get` accepts."""
+    """Lists the key encapsulation schemes. Signature schemes are not among them: see `dsa.get`.
+
+    Returns:
+        The names that `get` accepts.
+
+    Example:
+        >>> torchkem.schemes()[:4]
+        ['ml-kem-512', 'ml-kem-768', 'ml-kem-1024', 'x-wing']
+    """
     return [scheme.name for scheme in SCHEMES]
 
 

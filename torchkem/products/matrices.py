@@ -18,10 +18,27 @@ _BLOCK_ENTRIES = {"cuda": 1 << 26, "cpu": 1 << 23}
 
 
 def matmul(a: Tensor, b: Tensor, q: int, *, engine: str = "auto", b_bound: int | None = None) -> Tensor:
-    """a @ b mod q, as int32 in [0, q), for q from 2 to 65536.
+    """Multiplies integer matrices mod q, exactly.
 
-    a and b are integer tensors that broadcast as in `torch.matmul`, and the matrices of b are at most 2048 x 2048.
-    `b_bound` promises that no |b| is larger; below 128 it halves the work. It is not checked, since b may be secret.
+    Args:
+        a: A tensor of any integer dtype. It broadcasts with b as in `torch.matmul`.
+        b: Another, on the same device, whose matrices are at most 2048 x 2048.
+        q: The modulus, from 2 to 65536.
+        engine: How a GPU computes the product: "auto", "tensor_core", "cublas", "dp2a" or "int32". All give the same
+            values. The CPU has only "auto".
+        b_bound: Your promise that no |b| is larger. Below 128 it halves the work. It is not checked, since b may be
+            secret, and a broken promise gives wrong values.
+
+    Returns:
+        a @ b mod q, as int32 in [0, q), on the inputs' device.
+
+    Raises:
+        TypeError: a or b is not an integer tensor, or q or `b_bound` is not an int.
+        ValueError: The shapes or devices do not fit, q or `b_bound` is out of range, or the device lacks the engine.
+
+    Example:
+        >>> torchkem.matmul(torch.tensor([[1, 2], [3, 4]]), torch.tensor([5, -6]), 7)
+        tensor([0, 5], dtype=torch.int32)
     """
     checks = ProductChecks("matmul")
     checks.operands(a, b, engine, MatrixRing.ENGINES)

@@ -20,12 +20,30 @@ _CHECKS, _ENGINES = ProductChecks("convolve"), (*PolynomialRing.ENGINES, "ntt")
 
 
 def convolve(a: Tensor, b: Tensor, q: int, *, ring: str, engine: str = "auto", b_bound: int | None = None) -> Tensor:
-    """The product of polynomials mod q, as int32 in [0, q).
+    """Multiplies polynomials mod q, exactly.
 
-    The last dimension of the integer tensors a and b holds n coefficients, lowest first, and the others broadcast.
-    `ring` is "cyclic" (mod x^n - 1), "negacyclic" (mod x^n + 1) or "prime" (mod x^n - x - 1). `engine` fixes how CUDA
-    computes the product. `b_bound` promises that |b| is at most that, which saves work; it is not checked, because
-    b may be secret. Engine "ntt" raises a ValueError unless n, q and `b_bound` are small enough for it to be exact.
+    Args:
+        a, b: Integer tensors on one device. The last dimension holds n coefficients, lowest first, for n from 1 to
+            2048. The other dimensions broadcast.
+        q: The modulus, from 2 to 65536.
+        ring: How the product wraps round: "cyclic" (mod x^n - 1), "negacyclic" (x^n + 1) or "prime" (x^n - x - 1).
+        engine: How a GPU computes the product: "auto", "tensor_core", "cublas", "dp2a", "int32" or "ntt". All give the
+            same values. The CPU has only "auto".
+        b_bound: Your promise that no |b| is larger, which saves work. It is not checked, since b may be secret, and a
+            broken promise gives wrong values.
+
+    Returns:
+        The products' coefficients, int32 [..., n] in [0, q), on the inputs' device.
+
+    Raises:
+        TypeError: a or b is not an integer tensor, or q or `b_bound` is not an int.
+        ValueError: The shapes or devices do not fit, q or `b_bound` is out of range, the ring is unknown, or the
+            device lacks the engine. Also for "ntt", unless n, q and `b_bound` are small enough for it to be exact.
+
+    Example:
+        >>> a, x = torch.tensor([1, 2, 3]), torch.tensor([0, 1, 0])  # 1 + 2x + 3x^2, and x
+        >>> torchkem.convolve(a, x, 17, ring="negacyclic")
+        tensor([14,  1,  2], dtype=torch.int32)
     """
     _CHECKS.operands(a, b, engine, _ENGINES)
     _CHECKS.choice("ring", ring, PolynomialRing.KINDS)
