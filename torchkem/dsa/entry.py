@@ -26,13 +26,9 @@ def sign(scheme: MlDsa, key: Prepared, prepared: bool, signed: Signed, coins: Te
     given = {} if coins is None else {"sign_coins": coins}
 
     def call() -> Sequence[Tensor]:
-        checks = DsaChecks(scheme, "sign")
-        context = _checked(checks, key, None if prepared else "secret_key", signed, given)
-        batch = checks.batch_of(key[0], signed.messages, coins=None if coins is None else coins.shape[:-1])
-        lengths = None if signed.lengths is None else checks.lengths(signed.lengths, key[0], batch)
+        operands = _operands(DsaChecks(scheme, "sign"), key, prepared, "secret_key", signed, given)
 
         def run(randomness: Tensor) -> tuple[Tensor]:
-            operands = list(key), prepared, signed.messages, lengths, context
             return (calls.dsa_sign(scheme.name, *operands, randomness, coins is None),)
 
         return with_seed(key[0], run) if coins is None else run(coins)
@@ -43,22 +39,24 @@ def sign(scheme: MlDsa, key: Prepared, prepared: bool, signed: Signed, coins: Te
 def verify(scheme: MlDsa, key: Prepared, prepared: bool, signed: Signed, signatures: Tensor) -> Tensor:
     def call() -> Sequence[Tensor]:
         checks = DsaChecks(scheme, "verify")
-        context = _checked(checks, key, None if prepared else "public_key", signed, {"signature": signatures})
-        batch = checks.batch_of(key[0], signed.messages, signatures)
-        lengths = None if signed.lengths is None else checks.lengths(signed.lengths, key[0], batch)
-        return [calls.dsa_verify(scheme.name, list(key), prepared, signed.messages, lengths, context, signatures)]
+        operands = _operands(checks, key, prepared, "public_key", signed, {"signature": signatures})
+        return [calls.dsa_verify(scheme.name, *operands, signatures)]
 
     return _replayed(("verify", scheme.name, prepared), [*key, signatures], signed, call)
 
 
-def _checked(
-    checks: DsaChecks, key: Prepared, field: str | None, signed: Signed, others: dict[str, Tensor]
-) -> list[int] | None:
-    """Checks each argument by itself, and gives the context as an op takes it."""
-    if field:
+def _operands(
+    checks: DsaChecks, key: Prepared, prepared: bool, field: str, signed: Signed, others: dict[str, Tensor]
+) -> tuple[list[Tensor], bool, Tensor, Tensor | None, list[int] | None]:
+    """Checks every argument, and gives those that both ops take."""
+    if not prepared:
         checks.bytes(key[0], field)
     checks.arguments(key[0], signed.messages, signed.is_mu, **others)
-    return None if signed.is_mu else checks.context(signed.context)
+    context = None if signed.is_mu else checks.context(signed.context)
+    coins_shape = others["sign_coins"].shape[:-1] if "sign_coins" in others else None
+    batch = checks.batch_of(key[0], signed.messages, others.get("signature"), coins_shape)
+    lengths = None if signed.lengths is None else checks.lengths(signed.lengths, key[0], batch)
+    return list(key), prepared, signed.messages, lengths, context
 
 
 def _replayed(label: object, inputs: list[Tensor], signed: Signed, call: Callable[[], Sequence[Tensor]]) -> Tensor:
