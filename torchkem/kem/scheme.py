@@ -31,7 +31,8 @@ class Scheme(ABC):
     status: ClassVar[Status]
     cuda_engines: ClassVar[tuple[str, ...]]  # fastest first
 
-    # Why a key fails the check below. None if every key of the right length is valid.
+    # Why a key fails `is_valid_public_key` or `is_valid_secret_key`, which the scheme then defines. None if every key
+    # of the right length is valid.
     public_key_fault: ClassVar[str | None] = None
     secret_key_fault: ClassVar[str | None] = None
 
@@ -80,7 +81,3 @@ class Scheme(ABC):
     def is_valid_public_key(self, public_key: Tensor, /) -> Tensor:
         """bool [rows, 1]."""
         return public_key.new_ones((len(public_key), 1)).bool()
-
-    def is_valid_secret_key(self, secret_key: Tensor, /) -> Tensor:
-        """bool [rows, 1]."""
-        return secret_key.new_ones((len(secret_key), 1)).bool()

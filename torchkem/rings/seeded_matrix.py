@@ -38,7 +38,7 @@ class SeededMatrix:
         group = max(1, len(S) // max(1, len(A)))
 
         def product(seed: Tensor, S: Tensor, total: Tensor) -> Tensor:
-            for first, count in self._strips(seed, group):
+            for first, count in self._strips(group):
                 total = self.ring.multiply(S, self._strip(seed, first, count, transposed=True), total, first=first)
             return total
 
@@ -48,7 +48,7 @@ class SeededMatrix:
         """(A * S)^T, for a seed in each row."""
 
         def product(seed: Tensor, S_T: Tensor) -> Tensor:
-            strips = self._strips(seed, 1)
+            strips = self._strips(1)
             return torch.cat([self.ring.multiply(S_T, self._strip(seed, *at, transposed=False)) for at in strips], 2)
 
         return in_blocks(product, seed, [S_T], self._keys_at_once(seed, 1))
@@ -57,12 +57,12 @@ class SeededMatrix:
         strip = ops.expand_matrix(seed, self.n, first, count, transposed, self.aes)
         return strip.unflatten(1, (self.n if transposed else count, -1))
 
-    def _strips(self, seed: Tensor, group: int) -> Iterator[tuple[int, int]]:
+    def _strips(self, group: int) -> Iterator[tuple[int, int]]:
         """The first row of each strip, and how many it has."""
         lines = _STRIP_LINES * group
         return ((first, min(lines, self.n - first)) for first in range(0, self.n, lines))
 
     def _keys_at_once(self, seed: Tensor, group: int) -> int:
         budget = _CUDA_STRIP_BYTES if seed.is_cuda else _CPU_STRIP_BYTES_PER_THREAD * torch.get_num_threads()
-        _, count = next(self._strips(seed, group))
+        _, count = next(self._strips(group))
         return max(1, budget // (2 * ops.pitch(self.n) * ops.pitch(count)))
