@@ -13,7 +13,7 @@ from torchkem import ops
 from torchkem.age import header, stanzas
 from torchkem.age.file_key import FILE_KEY_BYTES, hkdf
 from torchkem.host import random_bytes, to_tensor
-from torchkem.ops.ciphers import CHUNK_BYTES, TAG_BYTES
+from torchkem.ops.ciphers import CHUNK_BYTES, SEALED_CHUNK_BYTES, TAG_BYTES
 
 NONCE_BYTES = 16
 
@@ -94,7 +94,7 @@ class Encryptor:
     def seal(self, plain: Sequence[Tensor], start: int, sealed: Tensor, last: bool) -> Tensor:
         """Fills `sealed` with the next chunks. `plain` lies end to end from byte `start` of the plaintext."""
         first_chunk = self._next_chunk
-        self._next_chunk += -(-sealed.numel() // (CHUNK_BYTES + TAG_BYTES))
+        self._next_chunk += -(-sealed.numel() // SEALED_CHUNK_BYTES)
         assert self._next_chunk <= self._stop, "a chunk's number would repeat"
         ops.seal_chunks(self._key, first_chunk, last, plain, start, sealed)
         return sealed

@@ -1,4 +1,4 @@
-"""Wrapping a file key for all of a file's recipients, and unwrapping it with the first identity that fits."""
+"""Which recipients may share a file, and unwrapping its file key with the first identity that fits."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence

@@ -10,7 +10,7 @@ from torchkem.batch.checks import Checks, describe
 
 MAX_ROW_BYTES = 1 << 24  # what an op takes; see csrc/bindings/common/call.h
 
-_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32, torch.uint64)
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32, torch.uint64)
 
 
 def public_bytes(checks: Checks, value: object, name: str, limit: int | None, why: str = "") -> list[int]:
@@ -37,7 +37,7 @@ def per_row(checks: Checks, value: object, name: str, batch: Sequence[int], dtyp
     """Integers of any dtype, or bools, as `dtype` in the batch shape."""
     kind = "a bool" if dtype is torch.bool else "an integer"
     wanted = f"{name} must be {kind} tensor with a value for each row"
-    value = checks.tensor(value, wanted, (dtype,) if dtype is torch.bool else _INTEGERS)
+    value = checks.tensor(value, wanted, (dtype,) if dtype is torch.bool else INTEGERS)
     # Unlike other arguments, it may not enlarge the batch: [rows, 1] would silently give rows * rows results.
     if not expands_to(value.shape, batch):
         raise ValueError(f"{checks.where}: {wanted} of {list(batch)}, got {describe(value)}.")

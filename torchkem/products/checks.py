@@ -3,20 +3,18 @@
 import operator
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from torchkem.batch.checks import Checks, describe
+from torchkem.batch.strings import INTEGERS
 
 MAX_Q = 65536
-
-_INTEGERS = (torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32, torch.int32, torch.uint64, torch.int64)
 
 
 class ProductChecks(Checks):
     def operands(self, a: Tensor, b: Tensor, engine: str, engines: Sequence[str]) -> None:
         for wanted, operand in (("a must be an integer tensor", a), ("b must be an integer tensor", b)):
-            if self.tensor(operand, wanted, _INTEGERS).dim() == 0:
+            if self.tensor(operand, wanted, INTEGERS).dim() == 0:
                 raise ValueError(f"{self.where}: {wanted} of at least one dimension, got {describe(operand)}.")
         if (device := a.device) != b.device:
             raise ValueError(f"{self.where}: a and b must be on one device, got {a.device} and {b.device}.")

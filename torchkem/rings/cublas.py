@@ -32,7 +32,7 @@ class _Limbs(NamedTuple):
 
 
 class _Windows(NamedTuple):
-    """The arguments of `ops.limb_windows` with these names."""
+    """The arguments of `ops.limb_windows` with these names. `number` is its `count`."""
 
     extended: bool
     number: int
