@@ -31,7 +31,6 @@ from torchkem.age import armor, bech32, header, key_text
 from torchkem.age.decrypt import Decryptor
 from torchkem.checkpoint import tree, zips
 from torchkem.checkpoint.flattening import flatten
-from torchkem.host import to_bytes
 from torchkem.key_files import DsaKey
 from torchkem.memory import CPU
 from torchkem.signing import documents
@@ -119,7 +118,7 @@ def only_errors_of_a_file():
 
 
 def read_in_every_way(index, tensors):
-    data = encrypted(struct.pack("<Q", len(index)) + index + tensors)
+    data = encrypted(reference.join(index, tensors))
     for file in (io.BytesIO(data), Trickle(data)):
         with only_errors_of_a_file():
             torchkem.load(file, IDENTITY)
@@ -201,11 +200,9 @@ def decryptor_of(data):
 
 
 def split_shard():
-    decryptor = decryptor_of((DCP / DCP_INDEX["shards"][1][0]).read_bytes())
-    plain = to_bytes(decryptor.read(0, decryptor.size))
-    end = 8 + int.from_bytes(plain[:8], "little")
-    entries = json.loads(plain[8:end])
-    return entries, entries.pop("__metadata__")[tree.KEY].encode(), plain[end:]
+    text, tensors = reference.split(decrypted((DCP / DCP_INDEX["shards"][1][0]).read_bytes()))
+    entries = json.loads(text)
+    return entries, entries.pop("__metadata__")[tree.KEY].encode(), tensors
 
 
 SHARD_ENTRIES, SHARD_TREE, SHARD_TENSORS = split_shard()
@@ -213,7 +210,7 @@ SHARD_ENTRIES, SHARD_TREE, SHARD_TENSORS = split_shard()
 
 def dcp_shard(data):
     index, name = with_tree(SHARD_ENTRIES, data), f"dcp-rank1-{'0' * 32}.age"
-    (DCP / name).write_bytes(shard := encrypted(struct.pack("<Q", len(index)) + index + SHARD_TENSORS))
+    (DCP / name).write_bytes(shard := encrypted(reference.join(index, SHARD_TENSORS)))
     load_with_index(DCP_INDEX | {"shards": [DCP_INDEX["shards"][0], [name, decryptor_of(shard).fingerprint.hex()]]})
 
 

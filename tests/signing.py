@@ -1,6 +1,5 @@
 """Helpers for the tests of signed files: the keys, and what another recipient can do."""
 
-import io
 from pathlib import Path
 
 from checkpoints import IDENTITY, STORED, decrypted
@@ -16,7 +15,7 @@ STRANGER = torchkem.SigningKey(bytes(range(32)))
 
 def forged(data, edit):
     """Another plaintext under the same header and file key, so that every tag and fingerprint is right."""
-    head = header.read(lambda offset, size: io.BytesIO(data[offset:]).read(size))
+    head = header.read(lambda offset, size: data[offset : offset + size])
     key = age.hkdf(stanzas.unwrap(head.stanzas, [IDENTITY]), data[head.size : head.size + 16], b"payload")
     return data[: head.size + 16] + age.seal_chunks(key, age.split(edit(decrypted(data))))
 
