@@ -1,4 +1,4 @@
-"""Builds torchkem's native code with ninja: the ops library, and the module that describes it."""
+"""Builds torchkem's native library with ninja. docs/installing.md lists the environment variables."""
 
 import importlib.util
 import os
@@ -7,54 +7,80 @@ import re
 import shlex
 import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import ninja
-import pybind11
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 CSRC = Path(__file__).resolve().parent / "csrc"
-OPS, BUILD_INFO = "torchkem.libtorchkem", "torchkem._build_info"
-
-# In link order, so that a function that several levels share is taken from the portable one.
-LEVELS = {"portable": ""}
-if platform.machine() == "x86_64":
-    LEVELS |= {"avx2": "-mavx2 -mbmi2", "avx512": "-mavx2 -mbmi2 -mavx512bw -mavx512vl"}
-
-
-def find_nvcc() -> str | None:
-    if os.environ.get("TORCHKEM_CUDA") == "0":
-        return None
-    home = os.environ.get("CUDA_HOME")
-    nvcc = shutil.which("nvcc", path=f"{home}/bin" if home else None)
-    if nvcc is None and os.environ.get("TORCHKEM_CUDA") == "1":
-        raise SystemExit("TORCHKEM_CUDA=1, but there is no nvcc. Put it on PATH, or set CUDA_HOME.")
-    return nvcc
+# Not build_temp: an editable install makes a new one each time, and nothing would be incremental.
+BUILD = CSRC.parent / "build" / "ninja"
+LIBRARY = "libtorchkem.so"
+USUAL_GPUS = "8.0 9.0+PTX"
+NATIVE = os.environ.get("TORCHKEM_NATIVE") == "1"
 
 
-def cuda_library_directories(nvcc: str) -> list[str]:
-    """Asked of nvcc, which may be a wrapper script far from its toolkit."""
-    plan = subprocess.run([nvcc, "--dryrun", "empty.o"], capture_output=True, text=True, check=True).stderr
-    return [flag for flag in shlex.split(re.findall(r"LIBRARIES=(.*)", plan)[0]) if flag.startswith("-L")]
+def output_of(*command: str) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True).stdout
 
 
-def cuda_architectures() -> list[str]:
-    """Names such as sm_90 for machine code and compute_90 for PTX, from TORCH_CUDA_ARCH_LIST."""
-    wanted = os.environ.get("TORCH_CUDA_ARCH_LIST") or "8.0 9.0+PTX"
+def cpu_levels() -> dict[str, list[str]]:
+    """Each level's features. In link order, so that a function that several share is taken from the portable one."""
+    levels = {"portable": []}
+    if platform.machine() == "x86_64":
+        levels |= {"avx2": ["avx2", "bmi2"], "avx512": ["avx2", "bmi2", "avx512bw", "avx512vl"]}
+    here = set(Path("/proc/cpuinfo").read_text().split())
+    return {name: features for name, features in levels.items() if not NATIVE or here.issuperset(features)}
+
+
+def gpus_here() -> list[str]:
+    """The architectures, such as 9.0, of the GPUs that the installed torch can use."""
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return sorted({"{}.{}".format(*torch.cuda.get_device_capability(index)) for index in range(count)})
+
+
+def cuda_architectures(wanted: str) -> list[str]:
+    """Names such as sm_90 for machine code and compute_90 for PTX, from a list such as TORCH_CUDA_ARCH_LIST."""
     names = []
     for entry in wanted.replace(";", " ").split():
         match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
         if not match:
             raise SystemExit(f"TORCH_CUDA_ARCH_LIST must be like '8.0 9.0+PTX', got '{entry}' in it.")
         if int(match[1]) < 8:
-            print(f"torchkem: leaving out CUDA architecture {entry}; the kernels need 8.0 or newer")
+            print(f"torchkem: leaving out sm_{match[1]}{match[2]}, since the kernels need sm_80 (Ampere) or newer")
             continue
         names += [f"{kind}_{match[1]}{match[2]}" for kind in (("sm", "compute") if match[3] else ("sm",))]
-    if not names:
-        raise SystemExit(f"torchkem needs CUDA architecture 8.0 or newer, but TORCH_CUDA_ARCH_LIST is '{wanted}'.")
     return names
+
+
+def plan_cuda() -> tuple[str, list[str]]:
+    """nvcc and the architectures to build for. With none, the first is the reason."""
+    choice, home = os.environ.get("TORCHKEM_CUDA"), os.environ.get("CUDA_HOME")
+    if choice == "0":
+        return "TORCHKEM_CUDA is 0", []
+    gpus = gpus_here() if NATIVE else []
+    if NATIVE and not gpus and choice != "1":
+        return "torch finds no GPU here", []
+    nvcc = shutil.which("nvcc", path=f"{home}/bin" if home else None)
+    if nvcc is None:
+        return "there is no nvcc (put it on PATH, or set CUDA_HOME)", []
+    wanted = os.environ.get("TORCH_CUDA_ARCH_LIST")
+    names = cuda_architectures(wanted or " ".join(gpus) or USUAL_GPUS)
+    if wanted and not names:
+        raise SystemExit(f"torchkem needs CUDA architecture 8.0 or newer, but TORCH_CUDA_ARCH_LIST is '{wanted}'.")
+    if gpus and not wanted and not set(names) <= set(output_of(nvcc, "--list-gpu-code").split()):
+        names = cuda_architectures(USUAL_GPUS)  # a GPU that is newer than this nvcc runs the PTX
+    return nvcc if names else "the GPU here is too old", names
+
+
+def cuda_library_directories(nvcc: str) -> list[str]:
+    """Asked of nvcc, which may be a wrapper script far from its toolkit."""
+    found = re.findall(r"LIBRARIES=(.*)", output_of(nvcc, "--dryrun", "empty.o"))[0]
+    return [flag for flag in shlex.split(found) if flag.startswith("-L")]
 
 
 class Plan:
@@ -67,29 +93,36 @@ class Plan:
             "rule link\n  command = $tool -shared $in -o $out $libraries\n  description = $out",
         ]
 
-    def compile(self, tool: list[str], sources: list[Path], folder: str) -> list[str]:
+    def compile(self, tool: list[str], sources: list[Path], folder: str, header: str | None = None) -> list[str]:
+        """`header` is parsed once for all the sources. For most of them that would be over half of the work."""
+        after = ""
+        if header:
+            stub, text = BUILD / folder / "common.h", f"#include {header}\n"
+            stub.parent.mkdir(parents=True, exist_ok=True)
+            if not stub.exists() or stub.read_text() != text:
+                stub.write_text(text)
+            self.add(f"{folder}/common.h.gch: compile {folder}/common.h", tool=[*tool, "-x", "c++-header"])
+            tool, after = [*tool, "-include", f"{folder}/common.h"], f" | {folder}/common.h.gch"
         objects = [f"{folder}/{source.parent.name}/{source.stem}.o" for source in sources]
         for source, target in zip(sources, objects, strict=True):
             escaped = re.sub(r"([$ :])", r"$\1", str(source))
-            self.lines.append(f"build {target}: compile {escaped}\n  tool = {self.command(tool)}")
+            self.add(f"{target}: compile {escaped}{after}", tool=tool)
         return objects
 
-    def link(self, tool: list[str], objects: list[str], libraries: list[str], target: str) -> None:
-        self.lines.append(f"build {target}: link {' '.join(objects)}")
-        self.lines.append(f"  tool = {self.command(tool)}\n  libraries = {self.command(libraries)}")
-
-    @staticmethod
-    def command(words: list[str]) -> str:
-        return shlex.join(words).replace("$", "$$")
+    def add(self, step: str, **commands: list[str]) -> None:
+        self.lines.append(f"build {step}")
+        self.lines += [f"  {name} = {shlex.join(words).replace('$', '$$')}" for name, words in commands.items()]
 
 
 def plan_build() -> Plan:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         raise SystemExit("Building torchkem needs torch's headers. Install torch first.")
-    torch, nvcc = Path(spec.origin).parent, find_nvcc()
-    architectures = cuda_architectures() if nvcc else []
-    print(f"torchkem: building for the CPU {f'and CUDA ({nvcc})' if nvcc else 'alone, without nvcc'}")
+    torch, levels, (nvcc, architectures) = Path(spec.origin).parent, cpu_levels(), plan_cuda()
+    if not architectures and os.environ.get("TORCHKEM_CUDA") == "1":
+        raise SystemExit(f"TORCHKEM_CUDA=1, but {nvcc}.")
+    cuda = f"and CUDA ({' '.join(architectures)})" if architectures else f"alone, since {nvcc}"
+    print(f"torchkem: building for the CPU ({' '.join(levels)}) {cuda}", flush=True)
 
     linker = shlex.split(os.environ.get("CXX", "c++"))
     common = ["-std=c++20", "-O3", f"-I{CSRC}"]
@@ -99,44 +132,52 @@ def plan_build() -> Plan:
 
     info, level = CSRC / "bindings/common/build_info.cpp", CSRC / "cpu/common/level.cpp"
     flags = ["-isystem", str(torch / "include"), "-DTORCH_TARGET_VERSION=0x020a000000000000"]
-    flags += ["-DTORCHKEM_CUDA"] if nvcc else []
-    objects = plan.compile([*cxx, *flags], [*sorted({*CSRC.glob("bindings/**/*.cpp")} - {info}), level], "bindings")
+    flags += [f"-DTORCHKEM_BEST_LEVEL={[*levels][-1]}", *(["-DTORCHKEM_CUDA"] if architectures else [])]
+    sources = [*sorted({*CSRC.glob("bindings/**/*.cpp")} - {info}), level]
+    objects = plan.compile([*cxx, *flags], sources, "bindings", '"bindings/common/call.h"')
+
+    version = re.findall(r", V([\d.]+)", output_of(nvcc, "--version"))[0] if architectures else ""
+    flags += [f'-DTORCHKEM_NVCC="{version}"', f'-DTORCHKEM_CUDA_ARCHITECTURES="{" ".join(architectures)}"']
+    objects += plan.compile([*cxx, *flags], [info], "info")
+
     kernels = sorted({*CSRC.glob("cpu/*/*.cpp")} - {level})
-    for name, features in LEVELS.items():
-        objects += plan.compile([*cxx, f"-DTORCHKEM_LEVEL={name}", *features.split()], kernels, name)
+    for name, features in levels.items():
+        flags = [f"-DTORCHKEM_LEVEL={name}", *(f"-m{feature}" for feature in features)]
+        objects += plan.compile([*cxx, *flags], kernels, name, "<immintrin.h>" if features else None)
 
     libraries = [f"-L{torch / 'lib'}", "-ltorch_cpu", "-ldl", "-Wl,--exclude-libs,ALL", "-Wl,--no-undefined"]
-    if nvcc:
+    if architectures:
         flags = [f"-gencode=arch=compute_{name.partition('_')[2]},code={name}" for name in architectures]
         flags += ["-Xcompiler=-fPIC,-fvisibility=hidden", "-Xfatbin=-compress-all"]
         objects += plan.compile([nvcc, *common, *flags], sorted(CSRC.glob("cuda/*/*.cu")), "cuda")
         libraries += [*cuda_library_directories(nvcc), "-lcudart_static", "-lpthread", "-lrt"]
-    plan.link(linker, objects, [*libraries, *shlex.split(os.environ.get("LDFLAGS", ""))], OPS)
-
-    flags = [f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
-    flags += ["-O0", f'-DTORCHKEM_CUDA_ARCHITECTURES="{" ".join(architectures)}"']
-    plan.link(linker, plan.compile([*cxx, *flags], [info], "info"), [], BUILD_INFO)
+    libraries += shlex.split(os.environ.get("LDFLAGS", ""))
+    plan.add(f"{LIBRARY}: link {' '.join(objects)}", tool=linker, libraries=libraries)
     return plan
 
 
 class BuildWithNinja(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
-        # The ops are a plain shared library, tied to no Python version.
-        if fullname.endswith("libtorchkem"):
-            return os.path.join(*fullname.split(".")) + ".so"
-        return super().get_ext_filename(fullname)
+        return os.path.join(*fullname.split(".")[:-1], LIBRARY)
 
-    def build_extensions(self) -> None:
-        # Not build_temp: an editable install makes a new one each time, and nothing would be incremental.
-        folder = CSRC.parent / "build" / "ninja"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "build.ninja").write_text("\n".join(plan_build().lines) + "\n")
-        jobs = os.environ.get("MAX_JOBS") or str(os.cpu_count())
-        subprocess.run([os.path.join(ninja.BIN_DIR, "ninja"), "-C", folder, "-j", jobs], check=True)
-        for extension in self.extensions:
-            target = Path(self.get_ext_fullpath(extension.name))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            self.copy_file(str(folder / extension.name), str(target))
+    def build_extension(self, extension: Extension) -> None:
+        BUILD.mkdir(parents=True, exist_ok=True)
+        (BUILD / "build.ninja").write_text("\n".join(plan_build().lines) + "\n")
+        jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
+        subprocess.run([os.path.join(ninja.BIN_DIR, "ninja"), "-C", BUILD, "-j", jobs], check=True)
+        target = Path(self.get_ext_fullpath(extension.name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self.copy_file(str(BUILD / LIBRARY), str(target))
 
 
-setup(ext_modules=[Extension(OPS, []), Extension(BUILD_INFO, [])], cmdclass={"build_ext": BuildWithNinja})
+class WheelForEveryPython(bdist_wheel):
+    """torch loads the library, which uses nothing of Python's."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    ext_modules=[Extension("torchkem.libtorchkem", [])],
+    cmdclass={"build_ext": BuildWithNinja, "bdist_wheel": WheelForEveryPython},
+)

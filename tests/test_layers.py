@@ -23,7 +23,7 @@ LAYERS = [
     "rings",
     "ops",
     "eager storage",
-    "dcp_names errors memory processes progress signals slicing torch_internals _build_info __version__",
+    "dcp_names errors memory processes progress signals slicing torch_internals __version__",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 MAY_INCLUDE = {
@@ -71,7 +71,7 @@ def test_a_planted_import_is_found(line):
 def test_native_code_includes_only_from_below(folder):
     source = "".join(path.read_text() for path in (ROOT / "csrc" / folder).rglob("*.*"))
     assert set(re.findall(r'#include "(\w+)/', source)) == MAY_INCLUDE[folder]
-    assert bool(re.search(r"#include <(torch|ATen|c10|pybind11)/", source)) == (folder == "bindings")
+    assert bool(re.search(r"#include <(torch|ATen|c10)/", source)) == (folder == "bindings")
 
 
 def test_a_family_of_ops_has_one_name_everywhere():

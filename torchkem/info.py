@@ -4,26 +4,27 @@ import platform
 
 import torch
 
-from torchkem import __version__, ops
+from torchkem import __version__
+from torchkem.ops import gpus, library
 
 
 def describe() -> str:
-    try:
-        from torchkem._build_info import compiler, cuda_architectures
-    except ImportError:
-        compiler = cuda_architectures = "unknown (built for another Python version)"
-
+    driver = gpus.driver()
     lines = {
         "torchkem": __version__,
         "torch": torch.__version__,
         "python": platform.python_version(),
-        "compiler": compiler,
-        "CUDA kernels": cuda_architectures if ops.HAS_CUDA else "none (built without nvcc)",
-        "cpu": f"{ops.CPU_LEVEL}, {torch.get_num_threads()} threads",
+        "compiler": library.COMPILER,
+        "nvcc": library.NVCC_VERSION or "none",
+        "CUDA kernels": " ".join(library.CUDA_ARCHITECTURES) or "none (built for the CPU alone)",
+        "driver": f"{driver.release}, for CUDA up to {driver.cuda[0]}.{driver.cuda[1]}" if driver else "none",
+        "cpu": f"{library.CPU_LEVEL}, {torch.get_num_threads()} threads",
     }
-    for index in range(torch.cuda.device_count()):
+    if not torch.cuda.is_available():
+        lines["cuda"] = "no device" if torch.version.cuda else "no device (this torch was built without CUDA)"
+    for index in range(0 if "cuda" in lines else torch.cuda.device_count()):
         gpu = torch.cuda.get_device_properties(index)
         lines[f"cuda:{index}"] = f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
-    if not torch.cuda.device_count():
-        lines["cuda"] = "no device"
+        if obstacle := gpus.obstacle(torch.device("cuda", index)):
+            lines[f"cuda:{index}"] += f": {obstacle}"
     return "\n".join(f"{label:<14}{value}" for label, value in lines.items())

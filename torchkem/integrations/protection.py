@@ -96,7 +96,7 @@ def _checked(
     if writing:
         placeholders(writing)  # refuses those that cannot share a file
     # Its index is left open: a rank may choose its GPU inside the block.
-    ops.require_device("protect", target := ops.as_device("cpu" if device is None else device))
+    ops.require_build("protect", target := ops.as_device("cpu" if device is None else device))
     gpu = target if target.type == "cuda" else None
     given = text if "://" in (text := os.fsdecode(folder)) else os.path.abspath(text)  # it may yet become a link
     roots = [f"{spelling.rstrip('/')}/" for spelling in (place.key(), given)]

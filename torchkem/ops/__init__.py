@@ -40,7 +40,7 @@ from torchkem.ops.ctru_prime import (
     pack_mixed_radix,
     unpack_mixed_radix,
 )
-from torchkem.ops.devices import as_device, engines, require_device
+from torchkem.ops.devices import as_device, engines, require_build, require_device
 from torchkem.ops.dsa import (
     dsa_key_product,
     dsa_recover,
@@ -146,6 +146,7 @@ __all__ = [
     "place_signs",
     "reduce_phi",
     "replace_large_bytes",
+    "require_build",
     "require_device",
     "residues",
     "rows_equal",

@@ -6,6 +6,7 @@ import torch
 
 from torchkem import ops
 from torchkem.errors import quoted
+from torchkem.ops import gpus
 
 
 def as_device(device: torch.device | str | int) -> torch.device:
@@ -16,6 +17,13 @@ def as_device(device: torch.device | str | int) -> torch.device:
 
 def require_device(where: str, device: torch.device, engine: str = "auto") -> None:
     """Raises an error that starts with `where`, unless ops can run on `device` with this engine."""
+    if device.type == "cuda" and (obstacle := gpus.obstacle(device)):
+        raise RuntimeError(f"{where}: {obstacle}")
+    require_build(where, device, engine)
+
+
+def require_build(where: str, device: torch.device, engine: str = "auto") -> None:
+    """The part of `require_device` that does not initialise CUDA, which would stop a later fork."""
     if device.type not in ("cpu", "cuda"):
         raise ValueError(f"{where}: the device must be cpu or cuda, got {device}.")
     if device.type == "cuda" and not ops.HAS_CUDA:

@@ -22,10 +22,15 @@ if not _binary.exists():
     raise ImportError(f"torchkem's native library is not built ({_binary} is missing). Run `make build`.")
 torch.ops.load_library(str(_binary))
 
-LIBRARY.define("cpu_level() -> str")
-LIBRARY.define("has_cuda() -> bool")
-CPU_LEVEL: str = torch.ops.torchkem.cpu_level()
-HAS_CUDA: bool = torch.ops.torchkem.has_cuda()
+
+def _build_info(name: str) -> str:
+    LIBRARY.define(f"{name}() -> str")
+    return getattr(torch.ops.torchkem, name)()
+
+
+CPU_LEVEL, COMPILER, NVCC_VERSION = map(_build_info, ("cpu_level", "compiler", "nvcc_version"))
+CUDA_ARCHITECTURES = _build_info("cuda_architectures").split()
+HAS_CUDA = bool(CUDA_ARCHITECTURES)
 
 
 class _Thread(threading.local):

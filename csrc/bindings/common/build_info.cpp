@@ -1,11 +1,30 @@
-// torchkem._build_info: how the library was compiled. It needs no torch, but is tied to one Python version.
-#include <pybind11/pybind11.h>
+// How this library was built, and which of its CPU levels is in use.
+#include <string>
 
-PYBIND11_MODULE(_build_info, module) {
+#include "bindings/common/call.h"
+
+namespace torchkem::bindings {
+namespace {
+
+std::string cpu_level() { return cpu::level_name(); }
+
 #ifdef __clang__
-  module.attr("compiler") = "clang " __clang_version__;
+std::string compiler() { return "clang " __clang_version__; }
 #else
-  module.attr("compiler") = "gcc " __VERSION__;
+std::string compiler() { return "gcc " __VERSION__; }
 #endif
-  module.attr("cuda_architectures") = TORCHKEM_CUDA_ARCHITECTURES;
+
+// Both are empty in a build for the CPU alone.
+std::string nvcc_version() { return TORCHKEM_NVCC; }
+std::string cuda_architectures() { return TORCHKEM_CUDA_ARCHITECTURES; }
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_IMPL(torchkem, CompositeExplicitAutograd, library) {
+  TORCHKEM_OP(cpu_level);
+  TORCHKEM_OP(compiler);
+  TORCHKEM_OP(nvcc_version);
+  TORCHKEM_OP(cuda_architectures);
 }
+
+}  // namespace torchkem::bindings

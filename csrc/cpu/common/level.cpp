@@ -1,5 +1,6 @@
 #include <strings.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
@@ -22,7 +23,7 @@ Level best_level() {
 }
 
 Level choose_level() {
-  Level best = best_level();
+  Level best = std::min(best_level(), kBestBuilt);
   const char* wanted = std::getenv("TORCHKEM_CPU");
   if (wanted == nullptr || *wanted == '\0') return best;
   std::string choices;

@@ -21,7 +21,7 @@ constexpr int rows_per_task() {
 
 enum class Level { portable, avx2, avx512 };
 
-// The best level this processor has, or the one that TORCHKEM_CPU names. Throws if that is unknown or missing.
+// The best level that this processor and this build have, or the one that TORCHKEM_CPU names. Throws if they lack it.
 Level level();
 const char* level_name();
 
@@ -38,13 +38,19 @@ template <class Job>
 void run(const Job& job, Range rows);
 }
 
+#ifdef TORCHKEM_BEST_LEVEL  // the highest that is built, which the kernels themselves need not know
+constexpr Level kBestBuilt = Level::TORCHKEM_BEST_LEVEL;
+
 template <class Job>
 void run(Level level, const Job& job, Range rows) {
-#ifdef __x86_64__
-  if (level == Level::avx512) return avx512::run(job, rows);
-  if (level == Level::avx2) return avx2::run(job, rows);
-#endif
+  if constexpr (kBestBuilt >= Level::avx512) {
+    if (level == Level::avx512) return avx512::run(job, rows);
+  }
+  if constexpr (kBestBuilt >= Level::avx2) {
+    if (level == Level::avx2) return avx2::run(job, rows);
+  }
   portable::run(job, rows);
 }
+#endif
 
 }  // namespace torchkem::cpu

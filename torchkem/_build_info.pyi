@@ -1,2 +1,0 @@
-compiler: str
-cuda_architectures: str
