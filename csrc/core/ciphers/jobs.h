@@ -17,7 +17,7 @@ struct X25519 {
   // A Field may hold several rows, from `first` on. gather(f) is the Word that holds f(row) for each.
   template <class Field, class Gather>
   TORCHKEM_INLINE Field multiply(int64_t /* first */, Gather gather) const {
-    auto word = [&](int i) { return gather([&](int64_t row) { return x25519::word_of(point[row], i); }); };
+    auto word = [&](int i) { return gather([&](int64_t row) { return word_at(point[row] + 4 * i); }); };
     auto mask_of = [&](int i) { return gather([&](int64_t row) { return x25519::bit_mask(scalar[row], i); }); };
     return x25519::ladder(Field::decode(word), mask_of);
   }

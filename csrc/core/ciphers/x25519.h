@@ -18,12 +18,6 @@ namespace torchkem::x25519 {
 constexpr int kWords = 8;
 constexpr uint32_t kA = 486662;  // the curve is v^2 = u^3 + A u^2 + u
 
-// From any address.
-TORCHKEM_INLINE uint32_t word_of(const uint8_t* bytes, int index) {
-  const uint8_t* at = bytes + 4 * index;
-  return at[0] | at[1] << 8 | at[2] << 16 | uint32_t{at[3]} << 24;
-}
-
 // All ones where bit `index` of the clamped scalar is set.
 TORCHKEM_INLINE uint32_t bit_mask(const uint8_t* scalar, int index) {
   return ~zero_mask(((scalar[index >> 3] >> (index & 7) & 1) | (index == 254)) & (index >= 3));

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "core/ciphers/x25519.h"
+#include "core/common/bytes.h"
 
 namespace torchkem::x25519 {
 
@@ -54,7 +55,7 @@ struct Comb {
 
   template <class Field>
   TORCHKEM_INLINE void fill(const uint8_t* bytes) {
-    for (int i = 0; i < kWords; ++i) point[i] = word_of(bytes, i);
+    for (int i = 0; i < kWords; ++i) point[i] = word_at(bytes + 4 * i);
     const Field one = Field::of(1), two = Field::of(2), given = read<Field>(point), plain_A = Field::of(kA);
 
     // The power (p - 1) / 2 tells whether v^2 is a square. It is 0 for u = 0, which is on both curves.

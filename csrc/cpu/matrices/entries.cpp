@@ -1,6 +1,7 @@
 // The jobs on matrices that go entry by entry.
 //
 // Secrets  Every entry. Branches and addresses depend only on sizes.
+#include "core/common/bytes.h"
 #include "core/matrices/jobs.h"
 #include "cpu/common/simd.h"
 
@@ -81,7 +82,7 @@ void run(const matrix::Pack& job, Range rows) {
     uint32_t recent = 0;  // the last 32 bits of the string
     for (int i = 0, bit = 0; i < entries; ++i, bit += bits) {
       recent = recent << bits | (sequence[i] & ((1 << bits) - 1));
-      store(bytes + (bit >> 3), __builtin_bswap32(recent << (32 - bits - (bit & 7))));
+      store(bytes + (bit >> 3), swap_bytes(recent << (32 - bits - (bit & 7))));
     }
     std::memcpy(job.out[row], bytes, job.out.width);
   }
@@ -98,7 +99,7 @@ void run(const matrix::Unpack& job, Range rows) {
     } else {
       std::memcpy(bytes, job.in[row], job.in.width);
       for (int i = 0, bit = 0; i < entries; ++i, bit += bits) {
-        sequence[i] = __builtin_bswap32(load<uint32_t>(bytes + (bit >> 3))) << (bit & 7) >> (32 - bits);
+        sequence[i] = swap_bytes(load<uint32_t>(bytes + (bit >> 3))) << (bit & 7) >> (32 - bits);
       }
     }
     arrange(sequence, job.layout, job.out[row]);
