@@ -15,19 +15,9 @@ using namespace blake3;
 
 constexpr int kThreads = 256;
 
-// Reads Count units of 16 bytes.
-template <int Count>
-__device__ __forceinline__ void read_units(const void* from, uint32_t* words) {
-  TORCHKEM_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    uint4 unit = load<uint4>(from, i);
-    words[4 * i] = unit.x, words[4 * i + 1] = unit.y, words[4 * i + 2] = unit.z, words[4 * i + 3] = unit.w;
-  }
-}
-
 __device__ __forceinline__ void read_block(const uint8_t* from, int size, uint32_t (&block)[16]) {
   __builtin_assume(__isGlobal(from));
-  if (size == kBlockBytes && reinterpret_cast<uintptr_t>(from) % 16 == 0) return read_units<4>(from, block);
+  if (size == kBlockBytes && reinterpret_cast<uintptr_t>(from) % 16 == 0) return load_words<16>(from, block);
   TORCHKEM_UNROLL
   for (int i = 0; i < kBlockBytes; ++i) {
     block[i / 4] = (i % 4 ? block[i / 4] : 0) | uint32_t{i < size ? from[i] : uint8_t{0}} << i % 4 * 8;
@@ -61,8 +51,8 @@ __global__ void __launch_bounds__(kThreads, 4) blake3_of_messages(Blake3 job) {
     __syncthreads();
     TORCHKEM_KEEP_LOOP
     for (int left = 2 * gap * threadIdx.x; left + gap < chunks; left += 2 * gap * kThreads) {
-      read_units<2>(values[left], block);
-      read_units<2>(values[left + gap], block + 8);
+      load_words<8>(values[left], block);
+      load_words<8>(values[left + gap], block + 8);
       start(value);
       compress<uint32_t>(value, block, 0, kBlockBytes, kParent | (2 * gap >= chunks ? kRoot : 0));
       write_value(values[left], value);

@@ -12,8 +12,8 @@ namespace {
 __global__ void __launch_bounds__(kBlock, 4) aes_ctr(AesCtr job, int64_t threads, int per_row, Divider by_row) {
   if (thread_index() >= threads) return;
   int index = thread_index(), row = by_row(index), first = aes::kBatch * (index - row * per_row);
-  uint4 low = load<uint4>(job.key[row], 0), high = load<uint4>(job.key[row], 1);
-  uint32_t key[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}, columns[4 * aes::kBatch];
+  uint32_t key[8], columns[4 * aes::kBatch];
+  load_words<8>(job.key[row], key);
   uint32_t start[4] = {0, 0, 0, static_cast<uint32_t>(first) << 24};
   aes::keystream(key, aes::rounds_for(AesCtr::kKeyBytes), start, 0u, columns);
 

@@ -37,6 +37,16 @@ __device__ __forceinline__ void store(void* to, int index, T value) {
   static_cast<T*>(to)[index] = value;
 }
 
+// Count words, four at a time, from an address aligned for that.
+template <int Count>
+__device__ __forceinline__ void load_words(const void* from, uint32_t* words) {
+  TORCHKEM_UNROLL
+  for (int i = 0; i < Count; i += 4) {
+    uint4 four = load<uint4>(from, i / 4);
+    words[i] = four.x, words[i + 1] = four.y, words[i + 2] = four.z, words[i + 3] = four.w;
+  }
+}
+
 // Eight consecutive int16 coefficients, which move as one 16-byte access.
 struct Octet {
   int of[8];

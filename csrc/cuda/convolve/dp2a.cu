@@ -64,8 +64,8 @@ struct Member {
   // Adds the terms of a[16 * step ... 16 * step + 15].
   __device__ __forceinline__ void accumulate(int step, uint32_t (&sums)[kRun]) const {
     uint32_t pairs[8], window[9] = {}, shifted[8];
-    read_words(a + kRun * step, pairs);
-    read_words(down + kRun * (size - 1 - index + step), window);
+    load_words<8>(a + kRun * step, pairs);
+    load_words<8>(down + kRun * (size - 1 - index + step), window);
     TORCHKEM_UNROLL
     for (int i = 0; i < 8; ++i) shifted[i] = __funnelshift_r(window[i], window[i + 1], 8);
     TORCHKEM_UNROLL
@@ -76,15 +76,6 @@ struct Member {
         uint32_t word = byte % 2 ? shifted[byte / 4] : window[byte / 4];
         sums[k] = byte & 2 ? dp2a_high_u16_s8(pairs[pair], word, sums[k]) : dp2a_low_u16_s8(pairs[pair], word, sums[k]);
       }
-    }
-  }
-
- private:
-  static __device__ __forceinline__ void read_words(const void* from, uint32_t* words) {
-    TORCHKEM_UNROLL
-    for (int i = 0; i < 2; ++i) {
-      uint4 four = load<uint4>(from, i);
-      words[4 * i] = four.x, words[4 * i + 1] = four.y, words[4 * i + 2] = four.z, words[4 * i + 3] = four.w;
     }
   }
 };

@@ -119,13 +119,9 @@ __device__ __forceinline__ void compute(const JoinBytes& job, int64_t row, int f
   Pairs out{};
   if (at < product.wide_lines) {
     const int32_t* sums = job.sums + (row * product.small_lines + line) * 2 * job.half + at;
-    auto octet = [](const int32_t* from, uint32_t (&to)[8]) {
-      uint4 x = load<uint4>(from, 0), y = load<uint4>(from, 1);
-      to[0] = x.x, to[1] = x.y, to[2] = x.z, to[3] = x.w, to[4] = y.x, to[5] = y.y, to[6] = y.z, to[7] = y.w;
-    };
     uint32_t low[8], high[8];
-    octet(sums, low);
-    octet(sums + job.half, high);
+    load_words<8>(sums, low);
+    load_words<8>(sums + job.half, high);
     Pairs addend = product.addend.data ? Pairs::read(product.addend[row] + first) : Pairs{};
     out = Pairs::make(product.wide_lines - at, [&](int i) {
       return modulus.reduce_signed(low[i] + 256 * modulus.reduce_signed(high[i]) + product.scale * addend[i]);
