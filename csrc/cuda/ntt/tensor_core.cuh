@@ -12,6 +12,7 @@
 
 #include "core/ntt/mod3329.h"
 #include "cuda/common/ptx.cuh"
+#include "cuda/ntt/encoding.cuh"
 #include "cuda/ntt/field.cuh"
 
 namespace torchkem::cuda::mod3329 {
@@ -207,11 +208,7 @@ __device__ __forceinline__ void decode(const uint8_t* poly, Run& x) {
   for (int i = 0; i < kWords; ++i) words[i] = load<uint32_t>(poly, D * lane() / 4 + i);
   TORCHKEM_UNROLL
   for (int i = 0; i < kWords && D % 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * D * lane());
-  TORCHKEM_UNROLL
-  for (int j = 0; j < 8; ++j) {
-    int word = D * j / 32, bit = D * j % 32;
-    x[j] = (bit + D <= 32 ? words[word] >> bit : __funnelshift_r(words[word], words[word + 1], bit)) & ((1 << D) - 1);
-  }
+  ntt::unpack<D>(words, x);
 }
 
 // A warp's shared memory, through which its stores become whole and coalesced.
@@ -224,12 +221,7 @@ struct alignas(16) Encoder {
     using Unit = std::conditional_t<D % 4 == 0, uint32_t, std::conditional_t<D % 2 == 0, uint16_t, uint8_t>>;
     constexpr int kUnits = D / sizeof(Unit);
     uint32_t words[D / 4 + 1] = {};
-    TORCHKEM_UNROLL
-    for (int j = 0; j < 8; ++j) {
-      int word = D * j / 32, bit = D * j % 32;
-      words[word] += static_cast<uint32_t>(x[j]) << bit;
-      if (bit + D > 32) words[word + 1] += x[j] >> (32 - bit);
-    }
+    ntt::pack<D>(x, words);
     if (kUnits == 1) return store<Unit>(poly, lane(), words[0]);
     __syncwarp();
     TORCHKEM_UNROLL

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/ntt/constants.h"
+#include "cuda/ntt/encoding.cuh"
 #include "cuda/ntt/field.cuh"
 
 namespace torchkem::cuda::ntt {
@@ -144,11 +145,7 @@ class Team {
         words[i / 2] |= uint32_t{load<uint16_t>(poly, kBytes / 2 * t + i)} << i % 2 * 16;
       }
     }
-    TORCHKEM_UNROLL
-    for (int j = 0; j < Values; ++j) {
-      int word = D * j / 32, bit = D * j % 32;
-      x[j] = (bit + D <= 32 ? words[word] >> bit : __funnelshift_r(words[word], words[word + 1], bit)) & ((1 << D) - 1);
-    }
+    unpack<D>(words, x);
   }
 
   // The reverse, for runs in [0, 2^D), through the tile so that the stores are whole and coalesced. A team that
@@ -157,12 +154,7 @@ class Team {
   __device__ __forceinline__ void encode(const Part& x, uint8_t* poly, bool wanted = true) const {
     constexpr int kBytes = Values * D / 8, kChunks = Threads * kBytes / 16;
     uint32_t words[kBytes / 4 + 1] = {};
-    TORCHKEM_UNROLL
-    for (int j = 0; j < Values; ++j) {
-      int word = D * j / 32, bit = D * j % 32;
-      words[word] += static_cast<uint32_t>(x[j]) << bit;
-      if (bit + D > 32) words[word + 1] += x[j] >> (32 - bit);
-    }
+    pack<D>(x, words);
     __syncwarp();
     if constexpr (kBytes % 4 == 0) {
       TORCHKEM_UNROLL
