@@ -26,6 +26,10 @@ constexpr int power_mod(int64_t base, int exponent, int q) {
   return static_cast<int>(power);
 }
 
+// For w in [0, q): w / q rounded to 32 bits, and the residue that is nearest to 0.
+TORCHKEM_INLINE constexpr uint32_t fraction_of(int w, int q) { return ((static_cast<uint64_t>(w) << 32) + q / 2) / q; }
+TORCHKEM_INLINE constexpr int centre_of(int w, int q) { return w > q / 2 ? w - q : w; }
+
 // A transform of Z_Q[x]/(x^N + 1), as a tree of moduli whose root is node 1. Node i is x^(2m) - zeta(i)^2, and a layer
 // splits it into x^m - zeta(i) and x^m + zeta(i), the nodes 2i and 2i + 1. Up to sign, the inverse of a node's zeta is
 // that of its mirror image in the same layer.

@@ -9,7 +9,7 @@ constexpr int kHalf = kVectors / 2, kLayers = Transform::kLayers;
 struct alignas(kVectorBytes) Factors {
   int32_t value[kN / 2] = {}, fraction[kN / 2] = {};
 
-  constexpr void set(int i, int w) { value[i] = centre_of(w), fraction[i] = fraction_of(w); }
+  constexpr void set(int i, int w) { value[i] = centre_of(w, kQ), fraction[i] = fraction_of(w, kQ); }
 
   TORCHKEM_INLINE U32 times(int i, U32 x) const { return multiply(x, vector_at(value, i), vector_at(fraction, i)); }
 };

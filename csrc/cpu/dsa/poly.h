@@ -67,10 +67,6 @@ struct Wide {
   }
 };
 
-// w / q, rounded to 32 bits.
-constexpr int32_t fraction_of(int w) { return ((static_cast<uint64_t>(w) << 32) + kQ / 2) / kQ; }
-constexpr int32_t centre_of(int w) { return w > kQ / 2 ? w - kQ : w; }
-
 // GCC would otherwise multiply by q in four instructions, and add a product's two terms apart wherever it is used.
 TORCHKEM_INLINE U32 hidden(U32 x) {
 #ifdef __AVX2__
@@ -86,7 +82,7 @@ TORCHKEM_INLINE U32 multiply(U32 x, U32 w, U32 fraction) {
 
 template <int W>
 TORCHKEM_INLINE I32 times(I32 x) {
-  constexpr uint32_t kCentre = centre_of(W), kFraction = fraction_of(W);
+  constexpr uint32_t kCentre = centre_of(W, kQ), kFraction = fraction_of(W, kQ);
   return (I32)multiply((U32)x, U32{} + kCentre, U32{} + kFraction);
 }
 

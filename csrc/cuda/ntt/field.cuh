@@ -10,7 +10,7 @@ template <int Q>
 struct Field {
   // The constant w as the fraction w / q, rounded to 32 bits.
   using Factor = uint32_t;
-  static TORCHKEM_INLINE constexpr Factor factor(int w) { return ((static_cast<uint64_t>(w) << 32) + Q / 2) / Q; }
+  static TORCHKEM_INLINE constexpr Factor factor(int w) { return fraction_of(w, Q); }
 
   static constexpr int kRoom = (int64_t{1} << 32) / Q / Q;
   static constexpr Factor kOne = factor(1);
@@ -46,8 +46,7 @@ struct Field<Q> {
   // The centred constant w in the low word, and the fraction w / q, rounded to 32 bits, in the high one.
   using Factor = uint64_t;
   static TORCHKEM_INLINE constexpr Factor factor(int w) {
-    uint64_t fraction = ((static_cast<uint64_t>(w) << 32) + Q / 2) / Q;
-    return fraction << 32 | static_cast<uint32_t>(w > Q / 2 ? w - Q : w);
+    return uint64_t{fraction_of(w, Q)} << 32 | static_cast<uint32_t>(centre_of(w, Q));
   }
 
   static constexpr int kRoom = INT32_MAX / Q, kBits = log2_of(Q);
