@@ -36,7 +36,6 @@ Tensor hash_sha2(const std::optional<Tensor>& key, const std::vector<Tensor>& me
 
 Tensor blake3_pieces(const std::vector<Tensor>& tensors) {
   within(tensors.size(), 1, INT32_MAX, "the number of tensors");
-  cannot_replay();
   std::vector<Blake3::Message> messages;
   for (const Tensor& tensor : tensors) {
     Call(tensors[0], 0).expect_device(tensor);
@@ -47,10 +46,8 @@ Tensor blake3_pieces(const std::vector<Tensor>& tensors) {
     }
   }
   Call call(tensors[0], messages.size());
-  std::optional<Tensor> table;
-  if (tensors[0].is_cuda()) table = call.allocate(call.rows(), sizeof(Blake3::Message), ScalarType::Byte, 1);
   return call.run(Blake3{.messages = messages.data(),
-                         .device_messages = table ? static_cast<Blake3::Message*>(table->mutable_data_ptr()) : nullptr,
+                         .device_messages = call.device_table<Blake3::Message>(call.rows()),
                          .out = call.output(blake3::kDigestBytes)});
 }
 

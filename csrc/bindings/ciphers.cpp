@@ -82,15 +82,13 @@ Tensor run_chunks(const Tensor& key, int64_t first_chunk, bool ends_stream, cons
   STD_TORCH_CHECK(opening || (begin <= 0 && end >= plain_bytes), "torchkem: the plaintext does not fill the chunks");
 
   int count = within(pieces.size(), 0, INT32_MAX / 2, "the number of pieces");
-  std::optional<Tensor> table;
-  if (sealed.is_cuda()) table = call.allocate(count, sizeof(Piece), ScalarType::Byte, 1);
   Chunks job{.first_chunk = first_chunk,
              .ends_stream = ends_stream,
              .plain_bytes = plain_bytes,
              .sealed = bytes_of(sealed, !opening),
              .pieces = pieces.data(),
              .piece_count = count,
-             .device_pieces = table ? static_cast<Piece*>(table->mutable_data_ptr()) : nullptr,
+             .device_pieces = call.device_table<Piece>(count),
              .valid = opening ? call.output<bool>(1).data : nullptr};
   std::memcpy(job.key, key.const_data_ptr(), sizeof job.key);
   call.launch(job);

@@ -96,6 +96,14 @@ class Call {
     return view<uint8_t>(copies_.emplace_back(allocate(1, bytes, ScalarType::Byte, 1)));
   }
 
+  // Room for a copy of a table that lies in host memory. The CPU needs none.
+  template <class T>
+  T* device_table(int64_t count) {
+    cannot_replay();
+    if (!first_.is_cuda()) return nullptr;
+    return static_cast<T*>(copies_.emplace_back(allocate(count, sizeof(T), ScalarType::Byte, 1)).mutable_data_ptr());
+  }
+
   // On the call's device. `torchkem/ops/library.py` reads the message of a failure.
   Tensor allocate(int64_t rows, int64_t width, ScalarType dtype, int64_t element_bytes) const;
 

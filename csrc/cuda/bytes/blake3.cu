@@ -65,9 +65,7 @@ __global__ void __launch_bounds__(kThreads, 4) blake3_of_messages(Blake3 job) {
 
 template <>
 void run(const Blake3& job, int64_t rows, Stream stream) {
-  // A copy from pageable memory has read its source by the time it returns.
-  check(
-      cudaMemcpyAsync(job.device_messages, job.messages, rows * sizeof *job.messages, cudaMemcpyHostToDevice, stream));
+  upload(job.device_messages, job.messages, rows, stream);
   launch(blake3_of_messages, rows * kThreads, kThreads, stream, job);
 }
 

@@ -372,9 +372,7 @@ __global__ void __launch_bounds__(kBlock) chacha20_poly1305_records(const __grid
 
 template <>
 void run(const Chunks& job, int64_t rows, Stream stream) {
-  // A copy from pageable memory has read its source by the time it returns.
-  check(
-      cudaMemcpyAsync(job.device_pieces, job.pieces, job.piece_count * sizeof(Piece), cudaMemcpyHostToDevice, stream));
+  upload(job.device_pieces, job.pieces, job.piece_count, stream);
   (rows <= kFewChunks ? launch_chunks<kWarps> : launch_chunks<1>)(job, rows, stream);
 }
 

@@ -14,6 +14,12 @@ inline void check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(std::string("torchkem: CUDA: ") + cudaGetErrorString(status));
 }
 
+// From pageable memory, which has been read by the time that this returns.
+template <class T>
+void upload(T* to, const T* from, int64_t count, Stream stream) {
+  check(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyHostToDevice, stream));
+}
+
 // Starts at least `threads` threads, in blocks of `block`.
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), int64_t threads, int block, Stream stream, Arguments... arguments) {
