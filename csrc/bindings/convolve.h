@@ -61,7 +61,7 @@ class ConvolveCall : public Call {
 
   ProductPolys products(int count, bool int32) {
     if (!int32) return {as_bytes<uint8_t>(output<int16_t>(count * padded(n))), false, padded(n)};
-    return {as_bytes<uint8_t>(output<Element<ScalarType::Int, int32_t>>(count * n)), true, n};
+    return {as_bytes<uint8_t>(output<int32_t>(count * n)), true, n};
   }
 
  private:

@@ -107,7 +107,7 @@ Tensor multiply_by_cublas(Call& call, const matrix::Product& job, const Tensor& 
   Rows<int8_t> bytes = split.output<int8_t>(2 * half * job.depth);
   split.run_on_cuda(matrix::SplitBytes{split.aligned<int16_t>(wide, job.wide.width), bytes, job.modulus});
 
-  auto* out = reinterpret_cast<int32_t*>(sums.output(sizeof(int32_t) * job.small_lines * 2 * half).data);
+  int32_t* out = sums.output<int32_t>(int64_t{job.small_lines} * 2 * half).data;
   torch::stable::accelerator::DeviceGuard guard(wide.get_device_index());
   run_cublas(ByteGemm{job.small.data, bytes.data, out, static_cast<int>(keys), job.group * job.small_lines, 2 * half,
                       job.depth, job.small_pitch});
