@@ -7,7 +7,6 @@
 #include "core/ntt/mod8380417.h"
 #include "core/ntt/shake_streams.h"
 #include "cpu/bytes/sponge.h"
-#include "cpu/common/gang.h"
 
 namespace torchkem::cpu::TORCHKEM_LEVEL {
 namespace {

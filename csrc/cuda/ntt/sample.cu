@@ -50,8 +50,7 @@ __global__ void __launch_bounds__(kBlock) sample_uniform_by_warp_vartime(SampleU
 }
 
 // Layout   Whole polynomials of 32-bit values would leave shared memory for too few threads. So the warp writes out
-// what
-//          each block gives, in whole 32-byte sectors, and the rest moves to the front of its thread's row.
+//          what each block gives, in whole 32-byte sectors, and the rest moves to the front of its thread's row.
 // Secrets  None.
 __global__ void __launch_bounds__(kBlock) sample_wide_uniform_vartime(SampleMatrix<int32_t> job, int64_t streams) {
   constexpr int kN = mod8380417::kN, kPerBlock = keccak::kShake128Rate / 3, kSector = 8;

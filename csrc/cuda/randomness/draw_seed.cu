@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/randomness/os_random.h"
-#include "cuda/common/warp.cuh"
+#include "cuda/common/launch.cuh"
 
 namespace torchkem::cuda {
 namespace {
