@@ -84,10 +84,11 @@ class safe_open:
                 raise ValueError("safe_open needs a file that can seek. Use torchkem.load for a pipe or a socket.")
             self._index, decryptor = read_index(Decryptor(source, keys, device), signed_by(trusted))
             self._decryptor: Decryptor | None = decryptor
-            self._names = tree.stored_names(self._index.metadata, self._index.entries)
+            names = tree.stored_names(self._index.metadata, self._index.entries)
+            self._entries = {name: self._index.entries[stored] for name, stored in names.items()}
             self._resources = stack.pop_all()
         self._place, self._keys, self._arrays = file.pinned() if isinstance(file, storage.Place) else None, keys, arrays
-        self._trusted, self._lookahead = trusted, Lookahead({name: self._entry(name) for name in self._names})
+        self._trusted, self._lookahead = trusted, Lookahead(self._entries)
 
     def keys(self) -> list[str]:
         """Lists the tensors. Nested keys are joined by dots, and tied tensors appear under each of their names.
@@ -102,7 +103,7 @@ class safe_open:
             ...     file.keys()
             ['model.bias']
         """
-        return sorted(self._names)
+        return sorted(self._entries)
 
     def offset_keys(self) -> list[str]:
         """Lists the tensors in the order that is fastest to read.
@@ -117,7 +118,7 @@ class safe_open:
             ...     file.offset_keys()
             ['b', 'a']
         """
-        return in_file_order({name: self._entry(name) for name in self._names})
+        return in_file_order(self._entries)
 
     def metadata(self) -> dict[str, str] | None:
         """Reads the strings that were stored with the state.
@@ -174,7 +175,7 @@ class safe_open:
             {'model.bias': tensor([1., 1.])}
         """
         stored = {entry.name: self.get_tensor(entry.name) for entry in self._index.in_order}
-        return {name: stored[self._names[name]] for name in self.offset_keys()}
+        return {name: stored[self._entries[name].name] for name in self.offset_keys()}
 
     def get_slice(self, name: str) -> "Slice":
         """Picks a tensor to read a part of. Nothing is decrypted yet.
@@ -195,7 +196,7 @@ class safe_open:
             ...     file.get_slice("weight")[1]
             tensor([0., 1., 0.])
         """
-        if name not in self._names:
+        if name not in self._entries:
             raise KeyError(f"the file has no tensor {quoted(name)}; keys() lists those it has.")
         return Slice(self, name)
 
@@ -236,15 +237,12 @@ class safe_open:
             raise ValueError("the file is closed.")
         return decryptor
 
-    def _entry(self, name: str) -> Entry:
-        return self._index.entries[self._names[name]]
-
 
 class Slice:
     """A stored tensor that is decrypted only where it is indexed. `safe_open.get_slice` makes one."""
 
     def __init__(self, file: safe_open, name: str) -> None:
-        self._file, self._name, self._entry = file, name, file._entry(name)
+        self._file, self._name, self._entry = file, name, file._entries[name]
 
     def get_shape(self) -> list[int]:
         """Gives the whole tensor's shape, without decrypting the tensor.

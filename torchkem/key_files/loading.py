@@ -103,7 +103,11 @@ def load_key(
     """
     ask = key_input.on_demand(password, "password")
     with reading(path, storage_options) as file:
-        return parse(file, ask)
+        info, is_private = decode(file, ask)
+        name = scheme_of(info, is_private, der.OIDS | der.DSA_OIDS, f"ML-KEM, X-Wing or ML-DSA. {pem.MAKE_ONE}")
+        if name in der.DSA_OIDS:
+            return DsaKey(dsa.get(name), *forms.keys_in(info, is_private, dsa.get(name)))
+        return Key(kem.get(name), *forms.keys_in(info, is_private, kem.get(name)))
 
 
 @contextmanager
@@ -119,14 +123,6 @@ def reading(path: storage.File, options: storage.Options) -> Iterator[bytes]:
         yield key_input.read(file, MAX_FILE_BYTES)
     except InvalidKeyError as error:
         raise InvalidKeyError(f"{place}{error}") from None
-
-
-def parse(file: bytes, password: Callable[[], bytes]) -> Key | DsaKey:
-    info, is_private = decode(file, password)
-    name = scheme_of(info, is_private, der.OIDS | der.DSA_OIDS, f"ML-KEM, X-Wing or ML-DSA. {pem.MAKE_ONE}")
-    if name in der.DSA_OIDS:
-        return DsaKey(dsa.get(name), *forms.keys_in(info, is_private, dsa.get(name)))
-    return Key(kem.get(name), *forms.keys_in(info, is_private, kem.get(name)))
 
 
 def parse_kem(file: bytes, password: Callable[[], bytes]) -> Key:

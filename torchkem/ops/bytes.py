@@ -32,7 +32,7 @@ def sponge(message: Sequence[Tensor], rate: int, suffix: int, size: int, lengths
 
     `lengths` is a public int64 column, which cuts each row of the last segment. It is clamped to that segment's width.
     """
-    return result(message if lengths is None else [*message, lengths], size)
+    return result([*message, lengths], size)
 
 
 def sha3_256(*message: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ def shake256(*message: Tensor, size: int, lengths: Tensor | None = None) -> Tens
 @native
 def hash_sha2(key: Tensor | None, message: Sequence[Tensor], size: int) -> Tensor:
     """The SHA-2 digest of 32, 48 or 64 bytes of the joined segments or, with a key of up to a block, their HMAC."""
-    return result(message if key is None else [key, *message], size)
+    return result([key, *message], size)
 
 
 def sha256(*message: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ def select_if_equal(a: Tensor, b: Tensor, if_equal: Tensor, otherwise: Tensor) -
 @native
 def rows_equal(a: Tensor, b: Tensor, also: Tensor | None = None) -> Tensor:
     """A bool for each row, which is false too where the column `also` is. All are public."""
-    return result([a, b] if also is None else [a, b, also], 1, torch.bool)
+    return result([a, b, also], 1, torch.bool)
 
 
 @native

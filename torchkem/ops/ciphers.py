@@ -61,8 +61,7 @@ def seal_records(
     cipher: str, key: Tensor, nonce: Tensor, aad: Tensor, header: Tensor, plain: Tensor, lengths: Tensor | None
 ) -> Tensor:
     """header || ciphertext || tag || zeros, for the first `lengths` (int64 [rows, 1]) bytes of each row."""
-    operands = [key, nonce, aad, header, plain, plain if lengths is None else lengths]
-    return result(operands, header.shape[1] + plain.shape[1] + TAG_BYTES)
+    return result([key, nonce, aad, header, plain, lengths], header.shape[1] + plain.shape[1] + TAG_BYTES)
 
 
 @native
@@ -70,6 +69,6 @@ def open_records(
     cipher: str, key: Tensor, nonce: Tensor, aad: Tensor, header_bytes: int, sealed: Tensor, lengths: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The reverse, and whether each row opened. One that did not is zeros. `lengths` counts sealed bytes."""
-    operands = [key, nonce, aad, sealed, sealed if lengths is None else lengths]
+    operands = [key, nonce, aad, sealed, lengths]
     width = torch.sym_max(0, sealed.shape[1] - header_bytes - TAG_BYTES)
     return result(operands, width), result(operands, 1, torch.bool)

@@ -20,8 +20,7 @@ def pack_bits(
 
     The fields in `less` are first subtracted from a, each times 2^(bits + shift - less_bits).
     """
-    operands = [operand for operand in (a, less, tail) if operand is not None]
-    return result(operands, -(-count * bits // 8) + (0 if tail is None else tail.shape[1]))
+    return result([a, less, tail], -(-count * bits // 8) + (0 if tail is None else tail.shape[1]))
 
 
 @native

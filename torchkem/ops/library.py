@@ -94,10 +94,11 @@ def as_effect(declare: Callable[..., Function], function: Callable[..., Any]) ->
     return op
 
 
-def result(operands: Sequence[Tensor], width: int, dtype: torch.dtype = torch.uint8) -> Tensor:
+def result(operands: Sequence[Tensor | None], width: int, dtype: torch.dtype = torch.uint8) -> Tensor:
     """What an op on these operands returns, without its values."""
-    counts = [operand.shape[0] for operand in operands]
-    return operands[0].new_empty((max(counts) if min(counts) else 0, width), dtype=dtype)
+    given = [operand for operand in operands if operand is not None]
+    counts = [operand.shape[0] for operand in given]
+    return given[0].new_empty((max(counts) if min(counts) else 0, width), dtype=dtype)
 
 
 def padded(n: int) -> int:

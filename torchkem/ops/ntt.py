@@ -47,8 +47,7 @@ def ntt_key_product(
 ) -> tuple[Tensor, Tensor]:
     """The encodings of a * NTT(s) + NTT(e), followed for q = 3329 by any 32 bytes of `tail`, and of NTT(s)."""
     size = s.shape[1] // 8 * (12 if q == 3329 else 14)
-    operands = [a, s, e] if tail is None else [a, s, e, tail]
-    return result(operands, size if tail is None else size + 32), result(operands, size)
+    return result([a, s, e, tail], size if tail is None else size + 32), result([a, s, e, tail], size)
 
 
 @native
