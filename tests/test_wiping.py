@@ -1,5 +1,7 @@
 """Once a caller has wiped its shared secrets, no tensor that a call made holds one, or the seed."""
 
+import hashlib
+
 import pytest
 import torch
 from support import REPRESENTATIVE, as_bytes, byte_rows, seeded, seeded_keys
@@ -65,6 +67,18 @@ def test_a_kem(kem, device, monkeypatch, keys, slice_rows):
     assert torch.equal(sent, received)
     assert len(memory.seeds) == 2
     assert memory.holding(taken(sent, received, rejected)) == []
+
+
+@pytest.mark.parametrize(("keys", "slice_rows"), [((2, 1), 99), ((2, 1), 1), ((2,), 99)], ids=str)
+def test_the_expansion_of_an_x_wing_key(device, monkeypatch, keys, slice_rows):
+    monkeypatch.setattr(running, "slice_rows", lambda *_: slice_rows)
+    kem = torchkem.get("x-wing")
+    public_key, secret_key = seeded_keys(kem, *keys, device=device)
+    ciphertext, sent = kem.encaps(public_key, (2, 2))
+    with Memory() as memory:
+        assert torch.equal(kem.decaps(secret_key, ciphertext), sent)
+    expanded = [hashlib.shake_256(key).digest(96) for key in byte_rows(secret_key.view(2, -1))]
+    assert memory.holding([key[start : start + 32] for key in expanded for start in (0, 32, 64)]) == []
 
 
 def test_the_search_finds_what_is_left_unwiped(device, monkeypatch):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Protocol
 
 import torch
@@ -62,8 +63,8 @@ def run(
     key = [with_rank(without_repeats(part), rank) for part in key]
     order = sorted(range(rank), key=lambda dim: key[0].shape[dim] == 1) if key and rank > 1 else list(range(rank))
     if (rows := math.prod(batch)) <= limit and order == sorted(order):
-        ready = _prepared(list(map(as_rows, key)), prepare)
         with ops.Wiping() as wiping:
+            ready = _prepared(list(map(as_rows, key)), prepare)
             results = step(ready, *_slices_of(data, (), 0, rows))
             return wiping.spare([with_batch(_own_storage(result), batch) for result in results])
 
@@ -71,23 +72,26 @@ def run(
     data = [one.permute(*order, rank) if isinstance(one, Tensor) else one for one in data]
     outputs: list[Tensor] = []
     ready_index, first_row = None, 0
-    for index in blocks(shape, limit):
-        block = [len(range(size)[cut]) for size, cut in zip(shape, index, strict=False)] + shape[len(index) :]
-        rows = math.prod(block)
+    with ExitStack() as of_key:  # a prepared key may serve several slices, and is cleared after the last
+        for index in blocks(shape, limit):
+            block = [len(range(size)[cut]) for size, cut in zip(shape, index, strict=False)] + shape[len(index) :]
+            rows = math.prod(block)
 
-        key_index = tuple(cut for cut, size in zip(index, key[0].shape, strict=False) if size != 1) if key else ()
-        if key_index != ready_index:
-            ready = ()  # frees the last slice's key before the next is made
-            ready = _prepared([as_rows(part, key_index) for part in key], prepare)
-            ready_index = key_index
+            key_index = tuple(cut for cut, size in zip(index, key[0].shape, strict=False) if size != 1) if key else ()
+            if key_index != ready_index:
+                ready = ()  # frees the last slice's key before the next is made
+                of_key.close()
+                of_key.enter_context(ops.Wiping())
+                ready = _prepared([as_rows(part, key_index) for part in key], prepare)
+                ready_index = key_index
 
-        with ops.Wiping():
-            results = step(ready, *_slices_of(data, index, first_row, rows))
-            outputs = outputs or [destination((*batch, one.shape[1]), one.dtype, device) for one in results]
-            for i, output in enumerate(outputs):
-                output.permute(*order, rank)[index] = results[i].unflatten(0, block)
-        first_row += rows
-        del results
+            with ops.Wiping():
+                results = step(ready, *_slices_of(data, index, first_row, rows))
+                outputs = outputs or [destination((*batch, one.shape[1]), one.dtype, device) for one in results]
+                for i, output in enumerate(outputs):
+                    output.permute(*order, rank)[index] = results[i].unflatten(0, block)
+            first_row += rows
+            del results
     return outputs
 
 
