@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 import zipfile
 from pathlib import Path
 
@@ -25,6 +26,7 @@ import torchkem
 from torchkem import SignatureError
 from torchkem.dcp import Writer
 from torchkem.folders import signatures
+from torchkem.storage.remote import Url
 
 SIGN, TRUST = "encrypt -R public --sign signer", "-i key --trust trusted"
 STATE = {"a": seeded("a", 5 * reference.MIB + 1), "b": seeded("b", 12).view(torch.float32)}
@@ -232,3 +234,12 @@ def test_the_stored_sample():
     with torchkem.protect(STORED / "v1-signed-folder", identities=IDENTITY, trusted=TRUSTED):
         for name in ("model.safetensors", "model.pt"):
             assert_same(torch.load(STORED / "v1-signed-folder" / name), {"weight": seeded("weight", 2, 8)})
+
+
+def test_a_forged_folder_never_reaches_a_url(monkeypatch):
+    small_folder("model")
+    command(f"{SIGN} -o out model")
+    command(f"decrypt {TRUST} -o memory://{uuid.uuid4()} out")
+    forge("out/one.safetensors", flipped(-1))
+    monkeypatch.setattr(Url, "writing", lambda *_: pytest.fail("a file was written"))
+    assert "one.safetensors is not the file" in failure(f"decrypt {TRUST} -o memory://{uuid.uuid4()} out")

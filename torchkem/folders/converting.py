@@ -10,8 +10,10 @@ from torchkem.errors import CorruptFileError, shown
 from torchkem.folders import listing, signatures
 from torchkem.folders.contents import Contents, refuse, survey
 from torchkem.folders.copying import Copy, Windows, as_it_is, decrypted, new_folder, run, unchanged
+from torchkem.folders.verifying import verify
 from torchkem.signing import SigningKey, VerifyingKey
 from torchkem.storage import Item, Place
+from torchkem.storage.local import LocalPath
 
 
 def encrypt_folder(folder: Place, output: Place, recipients: Sequence[Recipient], progress: bool) -> Contents:
@@ -88,6 +90,8 @@ def decrypt_folder(
         hint = " dcp.load reads a distributed checkpoint, with torchkem.dcp.Reader." if contents["distributed"] else ""
         raise CorruptFileError(f"{folder} holds no file to decrypt.{hint}")
     refuse(folder, contents, "stub")
+    if trusted and not isinstance(output, LocalPath):  # a folder at a URL cannot be hidden until its list is checked
+        verify(folder, identities, trusted=trusted, progress=progress)
     with (
         new_folder(folder, contents, output, 0o700) as target,
         listing.checked(folder, contents, identities, trusted) if trusted else nullcontext() as found,
