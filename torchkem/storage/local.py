@@ -19,6 +19,7 @@ from torchkem.storage.sources import Source
 from torchkem.storage.streams import source_of, write_all
 
 _MAX_LINKS = 40  # Linux's
+_MAX_SWEEPS = 100  # more than there are threads that write
 _TEMPORARY: PerProcess[set[str]] = PerProcess(set)  # a child must not remove its parent's
 
 
@@ -252,7 +253,10 @@ def _remove_temporary(path: str) -> None:
             if os.path.isdir(path):
                 os.rename(path, f"{path}-old")  # so that no thread adds to it meanwhile
             os.unlink(path)
-        shutil.rmtree(f"{path}-old", ignore_errors=True)
+        for _ in range(_MAX_SWEEPS):  # a thread that was in a system call during the rename may still add a file
+            if not os.path.isdir(f"{path}-old"):
+                break
+            shutil.rmtree(f"{path}-old", ignore_errors=True)
         _TEMPORARY().discard(path)
 
 
