@@ -48,6 +48,7 @@ def test_keygen_to_standard_output(capsys):
     assert str(torchkem.Identity.parse(output.out).recipient) in output.err
 
 
+@pytest.mark.long
 def test_a_pipeline_of_real_processes():
     plain = bytes(range(256)) * 20_000
     sealed = subprocess.run([*COMMAND, "encrypt", "-R", "public"], input=plain, capture_output=True, check=True)
@@ -189,7 +190,7 @@ def test_inspect(capsys):
         ("decrypt -i public -o new a.age", "this is a public key"),
         ("decrypt -i a.age -o new key", "encrypted file, not a key"),
         ("decrypt -i key -o new plain", "not an age file"),
-        ("inspect .", "Is a directory"),
+        ("inspect .", "is a folder"),
     ],
 )
 def test_mistakes_get_one_line_and_lose_nothing(command, words):

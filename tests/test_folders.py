@@ -22,6 +22,7 @@ import torchkem
 from torchkem.folders import copying
 from torchkem.folders.contents import kind_of
 from torchkem.storage import place_of
+from torchkem.storage.local import LocalPath
 
 
 @pytest.fixture(autouse=True)
@@ -135,12 +136,32 @@ cli.main(sys.argv[2:])
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_signal_leaves_no_output_and_but_for_sigkill_no_plaintext(number):
     command("encrypt -i key -o encrypted plain")
     os.mkdir("here")
     assert run(SIGNALLED, int(number), "decrypt", "-i", "key", "-o", "here/opened", "encrypted").returncode != 0
     assert [name[:10] for name in os.listdir("here")] == [".torchkem-"] * (number == signal.SIGKILL)
+
+
+def test_a_file_that_lands_while_a_draft_is_removed_goes_too(monkeypatch):
+    late, rmdir = ["one", "two"], os.rmdir
+
+    def overtaken(path, **options):
+        if late:
+            Path(path, late.pop()).write_bytes(b"plaintext")
+        rmdir(path, **options)
+
+    os.mkdir("here")
+    monkeypatch.setattr(os, "rmdir", overtaken)
+    with pytest.raises(ZeroDivisionError), LocalPath("here/opened").new_directory():
+        raise ZeroDivisionError
+    assert late == os.listdir("here") == []
+
+
+def test_inspect_asks_for_one_file_of_a_folder():
+    assert "plain is a folder. Name one file in it" in failure("inspect plain")
 
 
 def test_files_are_written_side_by_side_under_one_bar(monkeypatch):

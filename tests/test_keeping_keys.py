@@ -144,6 +144,7 @@ for number, handler in [(int(word), signal.SIG_DFL) for word in sys.argv[1:]] + 
 """
 
 
+@pytest.mark.long
 def test_a_signal_leaves_no_plaintext_and_keeps_its_exit_status():
     Path("a.age").write_bytes(saved(torch.ones(1_200_000)))
     os.mkdir("out")
@@ -163,3 +164,11 @@ def test_the_command_gives_the_handlers_back_and_runs_on_any_thread():
     thread.join()
     assert list(map(signal.getsignal, signals.FATAL)) == before
     assert sorted(os.listdir()) == ["first", "key", "second"]
+
+
+def test_a_public_keys_file_is_for_others_to_read(tmp_path):
+    secret, public, other = (tmp_path / name for name in ("secret", "public", "other"))
+    main(["keygen", "-o", str(secret)])
+    main(["keygen", "-y", str(secret), "-o", str(public)])
+    other.touch()
+    assert (secret.stat().st_mode & 0o777, public.stat().st_mode) == (0o600, other.stat().st_mode)

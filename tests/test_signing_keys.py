@@ -130,3 +130,9 @@ def test_both_ways_with_openssl():
         theirs = run("openssl", "genpkey", "-algorithm", "ML-DSA-65", "-provparam", f"ml-dsa.output_formats={form}")
         public = run("openssl", "pkey", "-pubout", "-text", data=theirs)
         assert SigningKey.load(io.BytesIO(theirs)).verifying_key == VerifyingKey.load(io.BytesIO(public))
+
+
+@pytest.mark.parametrize("kind", [torchkem.SigningKey, torchkem.VerifyingKey])
+def test_a_keys_text_must_be_a_str(kind):
+    with pytest.raises(TypeError, match="must be a str, got bytes"):
+        kind.parse(b"-----")

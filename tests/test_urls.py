@@ -8,6 +8,7 @@ import fsspec
 import pytest
 import torch
 from checkpoints import IDENTITY, RECIPIENT, assert_same, in_forked_child, saved
+from folders import failure
 from fsspec.implementations.memory import MemoryFileSystem
 from support import seeded
 
@@ -115,3 +116,13 @@ def test_errors_name_the_url_without_its_password(folder):
         torchkem.save(1, "nowhere://a.age", RECIPIENT)
     with pytest.raises(TypeError, match="storage_options must be a dict"):
         torchkem.save(1, f"{folder}/a.age", RECIPIENT, storage_options="anon")
+
+
+def test_the_command_keeps_a_urls_token_out_of_another_librarys_error(tmp_path, monkeypatch):
+    servers = pytest.importorskip("servers", exc_type=ImportError)
+    IDENTITY.save(tmp_path / "key")
+    with servers.http_server(saved(1), ranges=True) as server:
+        monkeypatch.setattr(server.RequestHandlerClass, "do_GET", lambda handler: handler.send_error(403))
+        url = f"http://{servers.HOST}:{server.server_port}/a.age"
+        message = failure(f"verify -i {tmp_path}/key {url}?token=hidden&more=hidden")
+    assert "403" in message and url in message and "hidden" not in message

@@ -18,7 +18,7 @@ from torchkem.age.decrypt import Decryptor
 from torchkem.age.keys import VARIABLES, Identity, Key, Recipient
 from torchkem.checkpoint import tree
 from torchkem.checkpoint.loading import read_index
-from torchkem.errors import DecryptionError, holds_secret_key, printable
+from torchkem.errors import DecryptionError, holds_secret_key, printable, without_credentials
 from torchkem.folders import converting, signatures
 from torchkem.folders.copying import Copy, as_it_is, run, size_of
 from torchkem.info import describe
@@ -83,7 +83,7 @@ def _write_key(options: argparse.Namespace, text: str, secret: bool = False) -> 
         return
     path = storage.place_of(options.output, options.storage_options)
     try:
-        path.create(text.encode())
+        path.create(text.encode(), 0o600 if secret else 0o666)
     except FileExistsError:
         raise ValueError(f"{path} exists, and a key file is never overwritten.") from None
 
@@ -144,7 +144,9 @@ def _list(what: str, items: list[Item]) -> None:
 
 def inspect(options: argparse.Namespace) -> None:
     terminal.standard_output()
-    with open_source(_input(options)) as source:
+    if isinstance(file := _input(options), Place) and file.is_directory():
+        raise ValueError(f"{file} is a folder. Name one file in it, or check them all with `torchkem verify`.")
+    with open_source(file) as source:
         if not _has_identity(options):
             print("recipients:", stanzas.summary(armor.read_header(source)[1].stanzas))
             print("Give -i KEY_FILE to list the tensors.")
@@ -347,4 +349,5 @@ def _warn(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    sys.exit(f"torchkem: error: {printable(message.replace(chr(10), ' '))}")
+    message = without_credentials(message.replace("\n", " "))  # a remote file system's own errors repeat the whole URL
+    sys.exit(f"torchkem: error: {printable(message)}")

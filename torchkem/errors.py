@@ -56,6 +56,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def without_credentials(text: str) -> str:
+    """With the password and the query taken out of each URL."""
+    return re.sub(r"(://[^\s?]*)\?\w[\w-]*=[^\s'\"]*", r"\1", re.sub(r"(?<=://)[^/\s]*@", "", text))
+
+
 def shown(value: object) -> str:
     return printable(str(value))
 

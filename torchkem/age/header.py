@@ -32,7 +32,7 @@ _MISTAKES = {
     rb"....\0\0\0\0\{": "this is a plain safetensors file, not an encrypted one. "
     "Open it with safetensors, or encrypt it with `torchkem encrypt`.",
     rb"PK\x03\x04|\x80[\x02-\x05]": "this is a torch.save file (a zip or a pickle), not an encrypted one. "
-    "Open it with torch.load, and encrypt its contents with torchkem.save.",
+    "Encrypt it with `torchkem encrypt`, or open it with torch.load outside torchkem.protect.",
     rb"# created:|AGE-SECRET-KEY-|AGE-PLUGIN-|age1": "this is a key file, not an encrypted one. Check the arguments.",
     rb"": "this is not an age file, or its first line is damaged.",
 }

@@ -94,10 +94,14 @@ def data_after(prefix: str, line: str) -> bytes | None:
     return data
 
 
-def refuse_path(text: str, source: str, advice: str) -> None:
+def checked_text(text: str) -> str:
     if not isinstance(text, str):
         raise TypeError(f"a key's text must be a str, got {type(text).__name__}.")
-    if len(text) < 4096 and _PATH.fullmatch(text.strip()):
+    return text
+
+
+def refuse_path(text: str, source: str, advice: str) -> None:
+    if len(checked_text(text)) < 4096 and _PATH.fullmatch(text.strip()):
         raise InvalidKeyError(f"{source} is not an age key, and looks like a file's path. {advice}")
 
 

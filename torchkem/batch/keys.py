@@ -17,8 +17,14 @@ from torchkem.slicing import without_repeats
 
 
 class KeyPair(NamedTuple):
-    """Its `repr` shows shapes only. Pickles name this class, here or in `kem/results.py`."""
+    """What `keygen` returns. Its `repr` shows shapes only.
 
+    Attributes:
+        public_key: uint8 [..., public_key_bytes], to share.
+        secret_key: uint8 [..., secret_key_bytes], to keep.
+    """
+
+    # Pickles name this class, here or in `kem/results.py`.
     public_key: Tensor
     secret_key: Tensor
 

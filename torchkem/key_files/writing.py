@@ -5,7 +5,7 @@ from pyasn1.type import univ
 from pyasn1_modules import rfc5280, rfc5958
 from torch import Tensor
 
-from torchkem import kem
+from torchkem import dsa, kem
 from torchkem.host import random_bytes, to_bytes, to_tensor
 from torchkem.kem.x_wing import X_WING
 from torchkem.key_files import der, pem
@@ -29,9 +29,7 @@ def new_key_pems(name: str) -> tuple[str, str]:
         >>> torchkem.Identity.parse(private).recipient == torchkem.Recipient.parse(public)
         True
     """
-    scheme = kem.get(name)
-    if scheme.name not in der.OIDS:
-        raise ValueError(f"{scheme.name} keys have no PEM format. Choose from {', '.join(der.OIDS)}.")
+    scheme = _kem_with_pem(name)
     seed = random_bytes(scheme.keygen_coin_bytes)
 
     inner = der.LatticePrivateKey()
@@ -48,14 +46,14 @@ def public_pem(name: str, public_key: Tensor) -> str:
     """Encodes a public key as the text of a PEM file.
 
     Args:
-        name: The `name` of an ML-KEM, X-Wing or ML-DSA scheme, spelled exactly so: "ml-kem-768", for example.
-        public_key: One key, uint8 [public_key_bytes]. Neither its length nor its contents are checked.
+        name: An ML-KEM, X-Wing or ML-DSA scheme, such as "ml-kem-768".
+        public_key: One key, uint8 [public_key_bytes].
 
     Returns:
         The key as SPKI in PEM, which `load_key` reads.
 
     Raises:
-        KeyError: No scheme with a PEM format has this name.
+        ValueError: The scheme is unknown or has no PEM format, or the key is not of its length.
 
     Example:
         >>> from torchkem.key_files import public_pem
@@ -63,7 +61,16 @@ def public_pem(name: str, public_key: Tensor) -> str:
         >>> torchkem.Recipient.parse(public_pem("ml-kem-768", public_key)).scheme
         'ml-kem-768'
     """
+    scheme = dsa.get(name) if "dsa" in name.lower() else _kem_with_pem(name)
+    if len(key := to_bytes(public_key)) != scheme.public_key_bytes:
+        raise ValueError(f"a public key of {scheme.name} has {scheme.public_key_bytes} bytes, got {len(key)}.")
     info = rfc5280.SubjectPublicKeyInfo()
-    info["algorithm"]["algorithm"] = (der.OIDS | der.DSA_OIDS)[name]
-    info["subjectPublicKey"] = univ.BitString.fromOctetString(to_bytes(public_key))
+    info["algorithm"]["algorithm"] = (der.OIDS | der.DSA_OIDS)[scheme.name]
+    info["subjectPublicKey"] = univ.BitString.fromOctetString(key)
     return pem.encode(pem.PUBLIC, encoder.encode(info))
+
+
+def _kem_with_pem(name: str) -> kem.KEM:
+    if (scheme := kem.get(name)).name not in der.OIDS:
+        raise ValueError(f"{scheme.name} keys have no PEM format. Choose from {', '.join(der.OIDS)}.")
+    return scheme

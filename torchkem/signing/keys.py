@@ -9,6 +9,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA65PrivateKey, MLDSA65PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
+from torchkem.age.key_text import checked_text
 from torchkem.age.keys import one_or_several
 from torchkem.eager import outside_graphs, refuse_recording
 from torchkem.errors import InvalidKeyError
@@ -52,7 +53,7 @@ class VerifyingKey:
             >>> torchkem.VerifyingKey.parse(str(key)) == key
             True
         """
-        return cls.load(io.BytesIO(str.encode(text)))
+        return cls.load(io.BytesIO(checked_text(text).encode()))
 
     @classmethod
     def load(cls, path: File, *, storage_options: Options = None) -> Self:
@@ -196,7 +197,7 @@ class SigningKey:
             >>> torchkem.SigningKey.parse(key.secret_text()).verifying_key == key.verifying_key
             True
         """
-        return cls.load(io.BytesIO(str.encode(text)), passphrase)
+        return cls.load(io.BytesIO(checked_text(text).encode()), passphrase)
 
     @classmethod
     def load(cls, path: File, passphrase: Passphrase = None, *, storage_options: Options = None) -> Self:
