@@ -42,22 +42,30 @@ def exchange(name: str, engine: str | None, rows: int, device: torch.device) -> 
     print(f"  both sides hold the same {rows:,} secrets")
 
 
+def best_device() -> str:
+    if not torch.cuda.is_available():
+        return "cpu"
+    try:
+        torchkem.get("ml-kem-768").keygen(device="cuda")
+    except RuntimeError as error:
+        print(f"Using the CPU. {error}")
+        return "cpu"
+    return "cuda"
+
+
 def main() -> None:
-    built_for_cuda = bool(torchkem.get("ml-kem-768").engines("cuda"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scheme", nargs="+", default=["ml-kem-768", "ntru-hps-2048-509"])
     parser.add_argument("--engine", help="default: the fastest")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() and built_for_cuda else "cpu")
+    parser.add_argument("--device", help="default: a GPU if there is one")
     parser.add_argument("--batch", type=int, help="default: 262144 on a GPU, 4096 on the CPU")
     options = parser.parse_args()
 
-    device = torch.device(options.device)
-    if torch.cuda.is_available() and not built_for_cuda:
-        print("There is a GPU, but torchkem was built without nvcc.")
+    device = torch.device(options.device or best_device())
     try:
         for name in options.scheme:
             exchange(name, options.engine, options.batch or (262_144 if device.type == "cuda" else 4096), device)
-    except ValueError as error:
+    except (RuntimeError, ValueError) as error:
         parser.error(str(error))
 
 

@@ -8,7 +8,7 @@ import torchkem
 
 DSA = torchkem.dsa.get("ml-dsa-44")
 CUDA_ONLY = {"limb_windows", "multiply_windows", "join_limbs"}
-QUERIES = {"cpu_level", "has_cuda"}
+QUERIES = {"compiler", "cpu_level", "cuda_architectures", "nvcc_version"}
 # The tests of each family have their cases.
 NOT_BY_ROW = {"entropy", "short_constant", "seal_chunks", "open_chunks", "blake3_pieces"}
 NOT_BY_ROW |= {"start_replies", "seal_replies", "open_replies"}

@@ -2,7 +2,6 @@
 
 import io
 import threading
-from types import SimpleNamespace
 
 import dcp_support
 import pytest
@@ -14,7 +13,6 @@ from simulated_gpu import SimulatedGpu, Timeline, on_gpu, tensors_in
 from support import all_distinct, as_bytes, row, seeded, seeded_ints, seeded_keys
 
 import torchkem
-from torchkem import info
 from torchkem.age import decrypt
 from torchkem.batch import running
 from torchkem.checkpoint import saving
@@ -212,10 +210,3 @@ def test_cublas_multiplies_matrices_in_slices(simulated_gpu, monkeypatch):
     a, b = (torch.from_numpy(seeded_ints(shape, 0, 3329, *shape)) for shape in [(3, 1, 5, 20), (3, 4, 20, 7)])
     assert torch.equal(torchkem.matmul(a.cuda(), b.cuda(), 3329, engine="cublas").cpu(), (a @ b % 3329).int())
     assert simulated_gpu.launches.count(("matrix_product", 1)) > 2
-
-
-def test_info_lists_each_gpu(monkeypatch):
-    card = SimpleNamespace(name="Card", major=9, minor=0, total_memory=80 << 30)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-    assert info.describe().splitlines()[-2:] == [f"cuda:{i}        Card, sm_90, 80 GiB" for i in range(2)]

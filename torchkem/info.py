@@ -20,11 +20,16 @@ def describe() -> str:
         "driver": f"{driver.release}, for CUDA up to {driver.cuda[0]}.{driver.cuda[1]}" if driver else "none",
         "cpu": f"{library.CPU_LEVEL}, {torch.get_num_threads()} threads",
     }
-    if not torch.cuda.is_available():
-        lines["cuda"] = "no device" if torch.version.cuda else "no device (this torch was built without CUDA)"
-    for index in range(0 if "cuda" in lines else torch.cuda.device_count()):
-        gpu = torch.cuda.get_device_properties(index)
-        lines[f"cuda:{index}"] = f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
-        if obstacle := gpus.obstacle(torch.device("cuda", index)):
-            lines[f"cuda:{index}"] += f": {obstacle}"
+    if torch.cuda.is_available():
+        for index in range(torch.cuda.device_count()):
+            gpu = torch.cuda.get_device_properties(index)
+            facts = f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
+            lines[f"cuda:{index}"] = facts + _obstacle(index)
+    else:
+        lines["cuda"] = "no device" + (_obstacle(0) if torch.version.cuda else ", since this torch has no CUDA")
     return "\n".join(f"{label:<14}{value}" for label, value in lines.items())
+
+
+def _obstacle(index: int) -> str:
+    sentence = gpus.obstacle(torch.device("cuda", index))
+    return f": {sentence}" if sentence else ""

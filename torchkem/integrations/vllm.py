@@ -18,6 +18,7 @@ from torchkem.folders.copying import naming
 from torchkem.integrations.patches import Patches
 from torchkem.integrations.protection import protect
 from torchkem.memory import CPU
+from torchkem.ops import gpus
 from torchkem.signing import VerifyingKey
 from torchkem.signing.documents import signed_by
 
@@ -56,6 +57,7 @@ def _protected(model_config: Any) -> protect:
     if not os.path.isdir(model_config.model):
         raise ValueError(f"--load-format {FORMAT} serves a local folder, and {shown(model_config.model)} is not one.")
     on_gpu = ops.HAS_CUDA and torch.version.cuda and torch.cuda.is_initialized()
+    on_gpu = on_gpu and not gpus.obstacle(torch.device("cuda"))  # vLLM also serves on GPUs that torchkem cannot use
     return protect(
         model_config.model, identities=Identity.from_env(), trusted=_trusted(), device="cuda" if on_gpu else None
     )

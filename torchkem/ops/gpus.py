@@ -36,10 +36,10 @@ def driver() -> Driver | None:
 
 
 def obstacle(device: torch.device) -> str | None:
-    """A sentence on why the kernels cannot run on this GPU. None if they can, or if there is no such GPU."""
-    if device.index is not None:
-        return _obstacle(device.index)
-    return _obstacle(torch.cuda.current_device()) if torch.cuda.device_count() else None
+    """A sentence on why the kernels cannot run on this GPU. None if they can, or if torch has the better error."""
+    if device.index is None and torch.cuda.is_available():
+        return _obstacle(torch.cuda.current_device())
+    return _obstacle(device.index or 0)
 
 
 # What torch.compiler.assume_constant_result does, which would import the compiler.
@@ -48,30 +48,32 @@ obstacle.__dict__["_dynamo_marked_constant"] = True
 
 @functools.cache
 def _obstacle(index: int) -> str | None:
-    if index >= torch.cuda.device_count():
-        return None
+    if not torch.cuda.is_available() or index >= torch.cuda.device_count():
+        return _old_driver(for_ptx=False)  # which may be too old for torch as well
     gpu = torch.cuda.get_device_capability(index)
     name = f"{torch.cuda.get_device_name(index)} (sm_{gpu[0]}{gpu[1]})"
     if gpu < OLDEST_GPU:
-        return f"torchkem needs an sm_80 (Ampere) or newer GPU, and this is a {name}, so use a newer one or the CPU."
-    if not library.CUDA_ARCHITECTURES:
-        return None
+        return f"torchkem needs sm_80 (Ampere) or newer, and this GPU is {name}, so use a newer one or the CPU."
     kinds = {code.partition("_")[0] for code in library.CUDA_ARCHITECTURES if _runs(code, gpu)}
-    if not kinds:
+    if library.CUDA_ARCHITECTURES and not kinds:
         return (
-            f"this torchkem has no code for the {name}, "
+            f"this torchkem has no code for {name}, "
             f"so install it again from source with TORCH_CUDA_ARCH_LIST={gpu[0]}.{gpu[1]}."
         )
-    # Machine code runs on any driver of its CUDA's major version. PTX needs one that knows the minor version too.
-    major, minor = map(int, library.NVCC_VERSION.split(".")[:2])
-    needed, found = (major, 0 if "sm" in kinds else minor), driver()
-    if found and found.cuda < needed:
-        return (
-            f"this torchkem needs a driver for CUDA {needed[0]}.{needed[1]}, and driver {found.release} stops at "
-            f"{found.cuda[0]}.{found.cuda[1]}, so update the driver, or install torchkem from source with an nvcc "
-            "that is no newer than that."
-        )
-    return None
+    return _old_driver(for_ptx="sm" not in kinds)
+
+
+def _old_driver(for_ptx: bool) -> str | None:
+    """Machine code runs on any driver for its major version of CUDA. PTX needs one that knows the minor version too."""
+    if not library.NVCC_VERSION or not (found := driver()):
+        return None
+    major, minor, _ = map(int, library.NVCC_VERSION.split("."))
+    if found.cuda >= (needed := (major, minor if for_ptx else 0)):
+        return None
+    return (
+        "this torchkem needs a driver for CUDA {}.{}, and driver {} stops at {}.{}, so update the driver, "
+        "or install torchkem from source with an older nvcc."
+    ).format(*needed, found.release, *found.cuda)
 
 
 def _runs(code: str, gpu: Version) -> bool:
