@@ -83,6 +83,15 @@ def cuda_library_directories(nvcc: str) -> list[str]:
     return [flag for flag in shlex.split(found) if flag.startswith("-L")]
 
 
+def including(name: str, files: list[str]) -> Path:
+    """A source that includes these. It is written only if it differs, or ninja would compile it again."""
+    path, text = BUILD / name, "".join(f'#include "{file}"\n' for file in files)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+    return path
+
+
 class Plan:
     """A ninja file. Ninja rebuilds a target when its command, its source or a header changes."""
 
@@ -94,15 +103,12 @@ class Plan:
         ]
 
     def compile(self, tool: list[str], sources: list[Path], folder: str, header: str | None = None) -> list[str]:
-        """`header` is parsed once for all the sources. For most of them that would be over half of the work."""
+        """`header` is parsed once for all the sources."""
         after = ""
         if header:
-            stub, text = BUILD / folder / "common.h", f"#include {header}\n"
-            stub.parent.mkdir(parents=True, exist_ok=True)
-            if not stub.exists() or stub.read_text() != text:
-                stub.write_text(text)
-            self.add(f"{folder}/common.h.gch: compile {folder}/common.h", tool=[*tool, "-x", "c++-header"])
-            tool, after = [*tool, "-include", f"{folder}/common.h"], f" | {folder}/common.h.gch"
+            stub = including(f"{folder}/common.h", [header]).relative_to(BUILD)
+            self.add(f"{stub}.gch: compile {stub}", tool=[*tool, "-x", "c++-header"])
+            tool, after = [*tool, "-include", str(stub)], f" | {stub}.gch"
         objects = [f"{folder}/{source.parent.name}/{source.stem}.o" for source in sources]
         for source, target in zip(sources, objects, strict=True):
             escaped = re.sub(r"([$ :])", r"$\1", str(source))
@@ -130,20 +136,20 @@ def plan_build() -> Plan:
     cxx += shlex.split(os.environ.get("CXXFLAGS", ""))
     plan = Plan()
 
-    info, level = CSRC / "bindings/common/build_info.cpp", CSRC / "cpu/common/level.cpp"
+    # One unit, since most of a binding's time goes to torch's templates. Each file's ops have a namespace of their own.
+    level = CSRC / "cpu/common/level.cpp"
+    sources = [*sorted(CSRC.glob("bindings/*.cpp")), *sorted(CSRC.glob("bindings/*/*.cpp")), level]
+    unit = including("bindings/all.cpp", [str(source.relative_to(CSRC)) for source in sources])
+    version = re.findall(r", V([\d.]+)", output_of(nvcc, "--version"))[0] if architectures else ""
     flags = ["-isystem", str(torch / "include"), "-DTORCH_TARGET_VERSION=0x020a000000000000"]
     flags += [f"-DTORCHKEM_BEST_LEVEL={[*levels][-1]}", *(["-DTORCHKEM_CUDA"] if architectures else [])]
-    sources = [*sorted({*CSRC.glob("bindings/**/*.cpp")} - {info}), level]
-    objects = plan.compile([*cxx, *flags], sources, "bindings", '"bindings/common/call.h"')
-
-    version = re.findall(r", V([\d.]+)", output_of(nvcc, "--version"))[0] if architectures else ""
     flags += [f'-DTORCHKEM_NVCC="{version}"', f'-DTORCHKEM_CUDA_ARCHITECTURES="{" ".join(architectures)}"']
-    objects += plan.compile([*cxx, *flags], [info], "info")
+    objects = plan.compile([*cxx, *flags], [unit], ".")
 
     kernels = sorted({*CSRC.glob("cpu/*/*.cpp")} - {level})
     for name, features in levels.items():
         flags = [f"-DTORCHKEM_LEVEL={name}", *(f"-m{feature}" for feature in features)]
-        objects += plan.compile([*cxx, *flags], kernels, name, "<immintrin.h>" if features else None)
+        objects += plan.compile([*cxx, *flags], kernels, name, "immintrin.h" if features else None)
 
     libraries = [f"-L{torch / 'lib'}", "-ltorch_cpu", "-ldl", "-Wl,--exclude-libs,ALL", "-Wl,--no-undefined"]
     if architectures:
@@ -161,8 +167,8 @@ class BuildWithNinja(build_ext):
         return os.path.join(*fullname.split(".")[:-1], LIBRARY)
 
     def build_extension(self, extension: Extension) -> None:
-        BUILD.mkdir(parents=True, exist_ok=True)
-        (BUILD / "build.ninja").write_text("\n".join(plan_build().lines) + "\n")
+        plan = plan_build()
+        (BUILD / "build.ninja").write_text("\n".join(plan.lines) + "\n")
         jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
         subprocess.run([os.path.join(ninja.BIN_DIR, "ninja"), "-C", BUILD, "-j", jobs], check=True)
         target = Path(self.get_ext_fullpath(extension.name))

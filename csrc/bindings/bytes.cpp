@@ -3,7 +3,7 @@
 #include "core/bytes/blake3.h"
 #include "core/bytes/jobs.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::bytes_ops {
 namespace {
 
 std::vector<Tensor> with(std::vector<Tensor> operands, const std::optional<Tensor>& another) {
@@ -125,4 +125,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::bytes_ops

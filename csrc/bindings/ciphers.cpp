@@ -13,6 +13,9 @@ Cipher cipher_named(StringHandle handle) {
   return Cipher::chacha20_poly1305;
 }
 
+}  // namespace torchkem::bindings
+
+namespace torchkem::bindings::ciphers_ops {
 namespace {
 
 using torchkem::x25519::Comb;
@@ -154,4 +157,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::ciphers_ops

@@ -3,7 +3,7 @@
 
 #include "bindings/convolve.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::convolve_ops {
 namespace {
 
 constexpr int kMaxWindow = 2 * kMaxRank * kMaxConvolution;
@@ -124,4 +124,4 @@ void define_cublas(Library& library) {
 TORCHKEM_REGISTER(define)
 TORCHKEM_REGISTER_CUDA(define_cublas)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::convolve_ops

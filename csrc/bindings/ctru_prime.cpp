@@ -2,7 +2,7 @@
 #include "bindings/common/call.h"
 #include "core/ctru_prime/jobs.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::ctru_prime_ops {
 namespace {
 
 static_assert(kMaxPrimeQ < MixedRadix::kRadixLimit && kMaxPrimeTerms <= 1 << (MixedRadix::kMaxLevels - 1));
@@ -68,4 +68,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::ctru_prime_ops

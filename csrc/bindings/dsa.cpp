@@ -2,7 +2,7 @@
 #include "bindings/common/call.h"
 #include "core/dsa/jobs.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::dsa_ops {
 namespace {
 
 using namespace dsa;
@@ -113,4 +113,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::dsa_ops

@@ -3,7 +3,7 @@
 #include "core/bytes/keccak.h"
 #include "core/fields/jobs.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::fields_ops {
 namespace {
 
 constexpr int kMaxFields = 1 << 16;
@@ -72,4 +72,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::fields_ops

@@ -4,7 +4,7 @@
 #include "bindings/common/call.h"
 #include "core/lac/jobs.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::lac_ops {
 namespace {
 
 int places(int64_t n) {
@@ -74,4 +74,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::lac_ops

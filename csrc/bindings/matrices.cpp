@@ -4,7 +4,7 @@
 #include "bindings/common/call.h"
 #include "core/matrices/jobs.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::matrices_ops {
 namespace {
 
 using matrix::kLineStep;
@@ -162,4 +162,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::matrices_ops

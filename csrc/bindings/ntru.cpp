@@ -2,7 +2,7 @@
 #include "bindings/common/call.h"
 #include "core/ntru/jobs.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::ntru_ops {
 namespace {
 
 // A call on polynomials of n coefficients, in padded rows.
@@ -96,4 +96,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::ntru_ops

@@ -5,7 +5,7 @@
 #include "core/ntt/mod3329.h"
 #include "core/ntt/mod8380417.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::ntt_ops {
 namespace {
 
 // A call in Z_q[x]/(x^n + 1), which is the ring of FIPS 203 or one of NewHope's.
@@ -147,4 +147,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::ntt_ops

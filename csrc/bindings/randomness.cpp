@@ -3,7 +3,7 @@
 #include "core/ciphers/chacha.h"
 #include "core/randomness/jobs.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::randomness_ops {
 namespace {
 
 Tensor entropy(const Tensor& anchor) {
@@ -37,4 +37,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::randomness_ops

@@ -4,7 +4,7 @@
 #include "bindings/ciphers.h"
 #include "core/replies/jobs.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::replies_ops {
 namespace {
 
 using Turn = TakeTurns::Turn;
@@ -98,4 +98,4 @@ void define(Library& library) {
 
 TORCHKEM_REGISTER(define)
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::replies_ops

@@ -3,7 +3,7 @@
 
 #include "bindings/common/call.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::build_info_ops {
 namespace {
 
 std::string cpu_level() { return cpu::level_name(); }
@@ -27,4 +27,4 @@ STABLE_TORCH_LIBRARY_IMPL(torchkem, CompositeExplicitAutograd, library) {
   TORCHKEM_OP(cuda_architectures);
 }
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::build_info_ops

@@ -8,7 +8,7 @@
 
 #include "bindings/replay/play.h"
 
-namespace torchkem::bindings {
+namespace torchkem::bindings::replay_ops {
 namespace {
 
 using replay::Recorder, replay::Tape;
@@ -146,4 +146,4 @@ STABLE_TORCH_LIBRARY_IMPL(torchkem, CompositeExplicitAutograd, library) {
   TORCHKEM_OP(stop_recording);
 }
 
-}  // namespace torchkem::bindings
+}  // namespace torchkem::bindings::replay_ops
