@@ -133,3 +133,7 @@ class Trickle(io.RawIOBase):
 
     def write(self, data):
         return self.file.write(data[: self.most])
+
+
+def protect(folder="out", **options):
+    return torchkem.protect(folder, **{"recipients": RECIPIENT, "identities": IDENTITY} | options)

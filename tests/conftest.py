@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -31,11 +33,15 @@ def pytest_runtest_makereport(item):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    items.sort(key=lambda item: not item.get_closest_marker("early"))
+    items.sort(key=lambda item: not item.get_closest_marker("long"))  # first, while other workers have tests to run
     if not (torch.cuda.is_available() and torchkem.ops.HAS_CUDA):
         for item in items:
             if item.get_closest_marker("cuda"):
                 item.add_marker(pytest.mark.skip(reason="needs a GPU, and a build with nvcc"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would walk every test and every imported framework
 
 
 def pytest_generate_tests(metafunc):

@@ -43,3 +43,7 @@ def stored_state():
         "empty": torch.empty(0, 4),
         "random": ("MT19937", np.arange(3, dtype=np.uint32), torch.tensor([True]), b"\x00\xff"),
     }
+
+
+def numbered(step):
+    return {"weight": torch.full([70_000], step), "step": step}

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from support import as_bytes, row
@@ -110,3 +111,7 @@ def protected_forms(der):
         "sha512 and a length": protected(der, pbkdf2(9, integer(32), prf("sha512")), derived("sha512", 32)),
         "scrypt": protected(der, scrypt(16, 2, 3), hashlib.scrypt(password, salt=SALT, n=16, r=2, p=3, dklen=32)),
     }
+
+
+def load(data, password=None):
+    return torchkem.load_key(io.BytesIO(data), password)

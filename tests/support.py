@@ -128,3 +128,7 @@ def shared_json(path):
 
 def known_answers(name):
     return shared_json(f"vectors/{name}.json")["cases"]
+
+
+def flipped(data, bit):
+    return (int.from_bytes(data, "little") ^ 1 << bit).to_bytes(len(data), "little")

@@ -127,6 +127,7 @@ kept = torchkem.async_save(0, "missing/a.age", me.recipient)
 """
 
 
+@pytest.mark.long
 def test_the_interpreter_waits_at_exit_and_reports_a_failure_that_nobody_collected(tmp_path):
     ended = run(AT_EXIT, tmp_path)
     assert [torchkem.load(tmp_path / name, IDENTITY) for name in ("a.age", "hook.age")] == [2, 3]

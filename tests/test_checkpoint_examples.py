@@ -9,12 +9,14 @@ from test_package import python
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node"]
 
 
+@pytest.mark.long
 def test_forked_and_spawned_workers_give_each_sample_once(device):
     forked, spawned = python("examples/encrypted_dataloader.py", "--device", device).splitlines()
     assert forked.startswith(f"fork: 2048 samples on {device}, 2048 distinct")
     assert spawned == forked.replace("fork", "spawn")
 
 
+@pytest.mark.long
 def test_torchrun_resumes_on_other_ranks_with_the_same_loss(tmp_path, device, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     (tmp_path / "public.txt").write_text(str(RECIPIENT))
@@ -30,6 +32,7 @@ def test_torchrun_resumes_on_other_ranks_with_the_same_loss(tmp_path, device, mo
     assert resumed[15] == pytest.approx(straight[15], rel=1e-4)
 
 
+@pytest.mark.long
 def test_a_server_follows_the_trainers_weights(device, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     output = python(*TORCHRUN, 2, "examples/weight_sync.py", "--device", device)

@@ -151,6 +151,7 @@ def test_progress(capsys):
     assert "decrypting: 100%" in shown
 
 
+@pytest.mark.long
 def test_saving_takes_little_memory_whatever_the_strides():
     measured = run(
         "state = [torch.ones(50_000_000), torch.ones(7000, 7000).T]\n"
@@ -191,6 +192,7 @@ def test_work_follows_what_is_queued_on_the_current_stream():
         assert loaded(data, device="cuda").min() == 1
 
 
+@pytest.mark.long
 def test_a_tensor_over_4_gib(device, tmp_path):
     # On the CPU, a repeated row keeps the source small, and only slices are read back.
     row = seeded("row", 1_000_003, device=device)

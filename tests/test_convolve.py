@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from polynomials import any_bits, every_engine
 from polynomials import check_convolve as check
 from reference import rings
-from support import ROOT, misaligned, seeded, seeded_ints
+from support import misaligned, seeded, seeded_ints
 
 import torchkem
 from torchkem.products import polynomials
@@ -238,9 +238,3 @@ def test_mistake(change, error, words):
 
 def test_numbers_may_be_numpys_and_a_bound_any_size():
     check(A + 3, A - 300, np.int64(7), "cyclic", "auto", "cpu", 2**70)
-
-
-def test_the_code_in_the_manual_runs():
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/products.md").read_text())
-    assert blocks
-    exec("\n".join(blocks), {})

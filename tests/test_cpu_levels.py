@@ -17,7 +17,7 @@ def python(level, *arguments):
     return subprocess.run([sys.executable, *arguments], env=environment, cwd=ROOT, capture_output=True, text=True)
 
 
-@pytest.mark.early
+@pytest.mark.long
 @pytest.mark.parametrize("level", LEVELS)
 def test_level(level):
     if LEVELS.index(level) >= LEVELS.index(ops.CPU_LEVEL):

@@ -8,7 +8,7 @@ from polynomials import assert_polys, polys
 from reference import ctru_prime
 from reference.bits import pack, unpack
 from reference.ctru_prime import PARAMETERS
-from support import as_bytes, byte_rows, decaps, known_answers, row, rows, seeded, seeded_ints, seeded_keys
+from support import as_bytes, byte_rows, decaps, flipped, known_answers, row, rows, seeded, seeded_ints, seeded_keys
 
 pytestmark = pytest.mark.kernels
 SCHEMES = list(PARAMETERS)
@@ -52,10 +52,6 @@ def exchange(kem, device):
     """An honest secret key, ciphertext and shared secret."""
     public_key, secret_key = map(as_bytes, seeded_keys(kem, device=device))
     return secret_key, *encaps(kem, device, [public_key])[0]
-
-
-def flipped(data, bit):
-    return (int.from_bytes(data, "little") ^ 1 << bit).to_bytes(len(data), "little")
 
 
 def test_a_case_of_the_designers_code(kem, device):

@@ -16,7 +16,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from checkpoints import IDENTITY, RECIPIENT, STORED, assert_same, encrypted
-from dcp_support import load, load_all, save, stored_state
+from dcp_support import load, load_all, numbered, save, stored_state
 from support import seeded
 from test_package import python
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata
@@ -45,10 +45,6 @@ def names_in(directory):
     return sorted(map(os.path.basename, fs.ls(path, detail=False)))
 
 
-def numbered(step):
-    return {"weight": torch.full([70_000], step), "step": step}
-
-
 LAZY_IMPORT = """
 import sys, torchkem, torchkem.cli
 assert not {"torch.distributed.checkpoint", "pyasn1", "fsspec"} & sys.modules.keys()
@@ -57,6 +53,7 @@ print(torchkem.dcp.Writer.__name__, torchkem.load_key.__name__)
 """
 
 
+@pytest.mark.long
 def test_slow_imports_wait_for_their_first_use():
     assert python("-c", LAZY_IMPORT) == "Writer load_key\n"
 

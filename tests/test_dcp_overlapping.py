@@ -10,17 +10,13 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from checkpoints import RECIPIENT, assert_same, in_forked_child
-from dcp_support import load_all, save, unwrapped
+from dcp_support import load_all, numbered, save, unwrapped
 from support import seeded
 
 from torchkem.dcp import Writer
 from torchkem.storage.local import LocalPath
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
-
-
-def numbered(step):
-    return {"weight": torch.full([70_000], step), "step": step}
 
 
 class Held(dcp.DefaultSavePlanner):
@@ -110,6 +106,7 @@ def test_a_save_that_is_overtaken_just_before_its_index_fails_too(tmp_path):
 STEPS = ["names", "size", "reading", "writing", "move", "remove"]
 
 
+@pytest.mark.long
 def test_another_process_may_save_between_any_two_steps(tmp_path, monkeypatch):
     def watched(call):
         def step(*arguments, **options):

@@ -1,8 +1,11 @@
 """Distributed checkpoints between real processes."""
 
+import pytest
 import ranks
 
 from torchkem import CorruptFileError
+
+pytestmark = pytest.mark.long
 
 
 def test_fsdp2_state_saved_by_two_ranks_is_loaded_by_one_and_by_three(tmp_path):

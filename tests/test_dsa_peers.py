@@ -11,7 +11,7 @@ import pytest
 import torch
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import mldsa
-from pem_files import octets, private, sequence, tlv
+from pem_files import load, octets, private, sequence, tlv
 from reference import ml_dsa as reference
 from support import as_bytes, byte_rows, row, rows, seeded
 
@@ -26,10 +26,6 @@ MESSAGES = [as_bytes(seeded("message", size)) for size in (0, 1, 64, 69, 70, 100
 
 def their_key(name):
     return getattr(mldsa, f"MLDSA{name[-2:]}PrivateKey").from_seed_bytes(SEED)
-
-
-def load(data, password=None):
-    return torchkem.load_key(io.BytesIO(data), password)
 
 
 def openssl(*arguments, data=None):

@@ -157,6 +157,7 @@ def test_the_private_half_of_a_pem_key_opens_what_the_public_half_encrypts(name)
             Recipient.load(io.BytesIO(der))
 
 
+@pytest.mark.long
 def test_the_example_with_boto3s_stubber():
     pytest.importorskip("boto3")
     state = "{'weight': tensor([0, 1, 2, 3])}"

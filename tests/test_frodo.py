@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from reference import frodo
-from support import FRODO, as_bytes, byte_rows, cuda_engines, first_nist_record, row, rows, seeded, seeded_keys
+from support import FRODO, as_bytes, byte_rows, cuda_engines, first_nist_record, flipped, row, rows, seeded, seeded_keys
 
 import torchkem
 from torchkem import ops
@@ -30,10 +30,6 @@ FIRST_RECORDS = {
     "frodo-ii": "9f925b370a0b28ec91cad9178b7b2f7f30f2aa8c94e9ebe5b02a0937c4b41098",
     "tensorfro": "228c9f7cf65ed2c67a8910a2bca14c3daf3e6ddc7387a25a3b776f30fec3fd8f",
 }
-
-
-def flipped(data, bit):
-    return (int.from_bytes(data, "little") ^ 1 << bit).to_bytes(len(data), "little")
 
 
 @pytest.mark.kernels

@@ -75,7 +75,7 @@ def misbehave(url, key):
     return [status_of(url, body) for body in bodies]
 
 
-@pytest.mark.early
+@pytest.mark.long
 def test_each_client_gets_the_models_text_whatever_the_others_do(device):
     model = downloaded("distilbert/distilgpt2")
     with serving(model, "--device", device, "--rows", "3") as (server, url), ThreadPoolExecutor(8) as pool:

@@ -3,7 +3,6 @@
 import base64
 import datetime
 import hashlib
-import io
 import os
 import re
 import shutil
@@ -18,11 +17,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, mlkem, rsa, x25519
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
-from pem_files import PASSWORD, octets, pem, private, sequence, tlv
+from pem_files import PASSWORD, load, octets, pem, private, sequence, tlv
 from support import SHARED, as_bytes, row
 
 import torchkem
-from torchkem import InvalidKeyError
+from torchkem import InvalidKeyError, key_files
 from torchkem.cli import main
 
 PUBLIC_KEY_DIGESTS = {
@@ -41,10 +40,6 @@ LOCKED = files.protected_forms(DER)["sha256"]
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def load(data, password=None):
-    return torchkem.load_key(io.BytesIO(data), password)
 
 
 def assert_is_sample(key, name=NAME, secret=True):
@@ -311,3 +306,11 @@ def test_both_ways_with_openssl(capsys, name):
         secret = key.kem.decaps(key.secret_key, row(Path("ciphertext").read_bytes()))
         assert as_bytes(secret) == Path("secret").read_bytes()
     assert "AES-CBC" in refusal(openssl("pkey -in theirs.pem -des3 -passout pass:1234"), "1234")
+
+
+@pytest.mark.parametrize(("name", "get"), [("ML-KEM-512", torchkem.get), ("ML_DSA_44", torchkem.dsa.get)])
+def test_public_pem_takes_any_spelling_and_only_a_whole_key(name, get):
+    public_key, _ = get(name).keygen()
+    assert torch.equal(load(key_files.public_pem(name, public_key).encode()).public_key, public_key)
+    with pytest.raises(ValueError, match=f"has {len(public_key)} bytes, got 5"):
+        key_files.public_pem(name, public_key[:5])

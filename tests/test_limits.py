@@ -20,6 +20,7 @@ from torchkem.age import header, stanzas
 from torchkem.checkpoint import dict_keys, index, loading
 
 
+@pytest.mark.long
 def test_refusals_under_a_cap_on_memory(tmp_path):
     outcomes = json.loads(python("tests/past_limits.py", tmp_path))
     assert [outcomes.pop(f"planted {kind}")[1] for kind in ("bytes", "tensor")] == ["MemoryError", "RuntimeError"]

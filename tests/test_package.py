@@ -50,7 +50,8 @@ def test_info_prints_the_build_and_the_devices():
     lines = dict(re.findall(r"(?m)^(.+?)  +(.+)$", python("-m", "torchkem", "info")))
     assert lines["torchkem"] == torchkem.__version__
     assert lines["cpu"].startswith(torchkem.ops.CPU_LEVEL)
-    assert {"compiler", "CUDA kernels"} <= lines.keys()
+    assert {"compiler", "CUDA kernels", "driver"} <= lines.keys()
+    assert re.fullmatch(r"\d+\.\d+\.\d+" if torchkem.ops.HAS_CUDA else "none", lines["nvcc"])
     assert {"cuda", "cuda:0"} & lines.keys()
 
 
@@ -69,6 +70,7 @@ def test_the_host_pipeline_covers_a_last_short_piece():
     assert "40,000 of 40,000 secrets agree" in python("examples/host_pipeline.py", "--batch", 40_000)
 
 
+@pytest.mark.long
 def test_training_resumes_from_an_encrypted_checkpoint_with_the_same_loss(device):
     straight, resumed = re.findall(r"loss (\S+)", python("examples/encrypted_checkpoint.py", "--device", device))
     assert straight == resumed
@@ -79,6 +81,7 @@ def test_the_gateway_agrees_with_its_sensors_after_each_refresh(device):
     assert re.findall(r"keys (\d): 3 session keys each for 33 sensors.*, 1 without a valid", output) == ["0", "1"]
 
 
+@pytest.mark.long
 def test_the_benchmark_writes_what_it_prints(tmp_path):
     output = python("-m", "benchmarks", "cpu", "--scheme", "ml-kem-768", "--json", tmp_path / "results.json")
     results = json.loads((tmp_path / "results.json").read_text())["results"]

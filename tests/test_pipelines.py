@@ -133,6 +133,7 @@ class Requests(Dataset):
         return self.relay(*self.request)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_every_data_loader_worker_draws_its_own(start):
     relay = Relay("cpu")

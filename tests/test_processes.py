@@ -61,6 +61,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", SOURCES)
 def test_open_handles_are_shared_with_children_while_a_thread_reads(path, source):
     tensors = torchkem.safe_open(SOURCES[source](path), IDENTITY)
@@ -143,6 +144,7 @@ threading.Thread(target=after_the_main_thread).start()
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("before", ["used", "unused"])
 def test_after_the_main_thread_has_ended(path, before):
     ended = run(LATE, path, before)

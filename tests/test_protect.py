@@ -23,7 +23,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 import torch
-from checkpoints import IDENTITY, RECIPIENT, assert_same, decrypted, encrypted, raw, run, stored_state
+from checkpoints import IDENTITY, RECIPIENT, assert_same, decrypted, encrypted, protect, raw, run, stored_state
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import safe_open as imported_before
@@ -46,10 +46,6 @@ CODECS = pytest.mark.parametrize(("save", "load"), [(torch.save, torch.load), (s
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     os.mkdir("out")
-
-
-def protect(folder="out", **options):
-    return torchkem.protect(folder, **{"recipients": RECIPIENT, "identities": IDENTITY} | options)
 
 
 def is_encrypted(path):
@@ -411,6 +407,7 @@ except ValueError:
 """
 
 
+@pytest.mark.long
 def test_no_framework_is_imported_and_those_imported_inside_are_covered_and_restored():
     result = run(IMPORTED_INSIDE)
     assert result.stdout == "safe_open type save_file\n", result.stderr

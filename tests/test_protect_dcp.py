@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from checkpoints import IDENTITY, RECIPIENT, STORED, assert_same
+from checkpoints import IDENTITY, RECIPIENT, STORED, assert_same, protect
 from dcp_support import load, unwrapped
 from pipelines import CANARY, in_the_clear
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
@@ -28,10 +28,6 @@ class OwnWriter(dcp.FileSystemWriter):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def protect(folder="out", **options):
-    return torchkem.protect(folder, **{"recipients": RECIPIENT, "identities": IDENTITY} | options)
 
 
 def state(step=1, device="cpu"):

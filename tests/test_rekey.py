@@ -182,6 +182,7 @@ def killed_at(step, path):
     return bool(child.exitcode)
 
 
+@pytest.mark.long
 def test_after_a_kill_at_any_step_all_is_whole_and_the_same_call_finishes():
     for step in itertools.count():
         shutil.copytree("old", "work", symlinks=True)

@@ -146,6 +146,7 @@ if sys.argv[3] == "kill":
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("end", ["kill", "exit"])
 def test_a_process_that_ends_completes_its_async_save_and_no_half_written_file(relay, s3, end):
     torchkem.save("old", s3.url, RECIPIENT, **s3.at)

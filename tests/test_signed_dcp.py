@@ -115,6 +115,7 @@ def test_nothing_unverified_is_left_in_a_tensor(tmp_path, device):
         assert set(as_bytes(target)) <= {0, 1}
 
 
+@pytest.mark.long
 def test_two_ranks_of_which_one_holds_the_key(tmp_path):
     for heard in ranks.run(2, ranks.sign_and_verify, tmp_path):
         assert heard == {"not the coordinator": {0: ValueError}, "two saves": {0: SignatureError}}

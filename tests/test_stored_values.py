@@ -79,6 +79,7 @@ def test_bytes_that_overflow_the_index_are_stored_beside_it(device):
     assert_same(found, state)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shift", [0, 12, 32, 40])
 def test_usual_large_sets_are_within_the_limits(shift):
     for values in (

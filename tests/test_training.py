@@ -27,7 +27,7 @@ def python(*arguments, **options):
     return run.stdout
 
 
-@pytest.mark.early
+@pytest.mark.long
 @pytest.mark.parametrize(("on", "ranks"), [("cpu", 1), ("cpu", 2), pytest.param("cuda", 1, marks=pytest.mark.cuda)])
 def test_a_killed_job_that_held_only_the_public_key_resumes_to_the_same_bits(tmp_path, on, ranks):
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", ranks]
@@ -64,6 +64,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.long
 def test_lightning_spawns_a_process_that_saves_and_hands_back_its_weights_encrypted(tmp_path):
     (tmp_path / "job.py").write_text(SPAWNING)
     paths = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
@@ -82,6 +83,7 @@ def test_fabric_under_both_its_names_saves_to_a_path_or_a_url(tmp_path, package,
     torchkem.verify(folder, IDENTITY)
 
 
+@pytest.mark.long
 def test_the_trainer_example_resumes(tmp_path, device):
     output = python(ROOT / "examples/trainer.py", "--device", device, cwd=tmp_path)
     assert "the resumed run ends with the same weights" in output

@@ -116,6 +116,7 @@ def test_accelerates_offload_is_refused(out, folder):
     assert not list(Path(folder).glob("*"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("safe", [True, False])
 def test_accelerates_shards_come_back(out, safe):
     with protect(out):
@@ -147,6 +148,7 @@ def test_a_peft_adapter(tmp_path, out, device, safe):
     assert not torch.equal(logits(found), logits(tiny_gpt2()))
 
 
+@pytest.mark.long
 def test_distilgpt2_from_the_cache_of_links(out):
     snapshot = downloaded("distilbert/distilgpt2")
     main(["encrypt", "-r", str(RECIPIENT), "-o", str(out / "copy"), snapshot])

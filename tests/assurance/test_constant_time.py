@@ -97,7 +97,7 @@ def check_under_valgrind(trees, schemes, folder):
         assert [label for label, found in findings.items() if found["digest"] != reports[0][label]["digest"]] == []
 
 
-@pytest.mark.early
+@pytest.mark.long
 def test_no_secret_decides_a_branch_or_an_address(tmp_path):
     check_under_valgrind([Path(torchkem.__file__).parent.parent], REPRESENTATIVE, tmp_path)
 
