@@ -5,10 +5,16 @@ VLLM ?= vllm==0.36.0
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
+export TORCHKEM_NATIVE ?= 1
+# Many tests start Python again, and would compile Transformers each time.
+unexport PYTHONDONTWRITEBYTECODE
+
+# Spinning OpenMP threads would starve the other workers.
+TEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 # These checks fail, and do not skip, when a tool or a GPU is missing.
 CHECK := $(BIN)/python -m pytest -q --slow --no-skips
 
-.PHONY: help demo test bench reproduce plots build lint wheel clean
+.PHONY: help demo test test-long test-wheel test-arm bench reproduce plots build lint wheel clean
 .PHONY: constant-time counters sanitize sanitize-gpu volume volume-gpu limits fuzz vllm
 
 help: ## list these targets
@@ -17,8 +23,17 @@ help: ## list these targets
 demo: build ## run a batched key exchange, on the GPU if there is one
 	@$(BIN)/python examples/batched_key_exchange.py
 
-test: build $(VENV)/.frameworks ## run the tests; ARGS goes to pytest
-	$(BIN)/python -m pytest -q $(ARGS)
+test: build $(VENV)/.frameworks ## run the tests, but for the long ones; ARGS goes to pytest
+	$(TEST) -m 'not long' $(ARGS)
+
+test-long: build $(VENV)/.frameworks ## run the long ones, which start other processes: training jobs, kills, valgrind
+	$(TEST) -m long $(ARGS)
+
+test-wheel: ## test the wheel in dist/ outside the checkout, on the releases that PYTHON and TORCH name
+	.ci/test-wheel '$(PYTHON)' '$(TORCH)'
+
+test-arm: ## cross-compile for aarch64, and test the kernels under qemu
+	PYTHON='$(PYTHON)' .ci/test-arm $(ARGS)
 
 bench: build $(VENV)/.frameworks ## measure against the targets and peers; ARGS names suites
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -30,6 +45,7 @@ plots: build ## draw docs/plots from the benchmark.json that `make bench` wrote
 	$(BIN)/pip install -q --no-build-isolation -e '.[plots]'
 	$(BIN)/python -m benchmarks.plots
 
+constant-time: TORCHKEM_NATIVE = 0
 constant-time: build ## look for secret branches, addresses and divisions; needs valgrind, clang and cuobjdump
 	$(CHECK) tests/assurance/test_constant_time.py $(ARGS)
 
@@ -37,7 +53,7 @@ counters: build ## compare the GPU's hardware counters across secrets
 	$(CHECK) tests/assurance/test_counters.py $(ARGS)
 
 sanitize: build ## run the CPU kernels under ASan and UBSan
-	$(CHECK) tests/assurance/test_sanitizers.py -m 'not cuda' $(ARGS)
+	$(TEST) --slow --no-skips tests/assurance/test_sanitizers.py -m 'not cuda' $(ARGS)
 
 sanitize-gpu: build ## run the CUDA kernels under compute-sanitizer
 	$(CHECK) tests/assurance/test_sanitizers.py -m cuda $(ARGS)
@@ -60,7 +76,7 @@ vllm: ## test the vLLM loader, in an environment of its own; VLLM names the rele
 	$(MAKE) build VENV=.venv-vllm TORCH='$(VLLM)'
 	.venv-vllm/bin/python -m pytest -q --slow tests/test_vllm.py $(ARGS)
 
-build: $(VENV)/.tools ## compile for the CPU, and for CUDA if nvcc is on PATH
+build: $(VENV)/.tools ## compile for this processor and, with nvcc, for the GPUs that are here
 	@$(BIN)/python setup.py -q build_ext --inplace
 	@$(MAKE) -s $(VENV)/.installed
 
@@ -71,15 +87,22 @@ lint: build ## ruff, mypy and clang-format
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $$(find csrc -type f) tests/assurance/*.cpp tests/assurance/*.cu tests/assurance/*.h
 
-wheel: $(VENV)/.tools ## build a wheel and an sdist in dist/
-	$(BIN)/python -m build --no-isolation --sdist --wheel
+wheel: TORCHKEM_NATIVE = 0
+wheel: export TORCHKEM_CUDA ?= 1
+wheel: export TORCH_CUDA_ARCH_LIST ?= 8.0 8.6 8.9 9.0 10.0 12.0+PTX
+wheel: $(VENV)/.tools ## build a manylinux wheel for sm_80 to sm_120, and an sdist, in dist/
+	$(BIN)/pip install -q auditwheel patchelf
+	rm -rf dist build/dist build/lib.*
+	$(BIN)/python -m build --no-isolation --sdist --wheel --outdir build/dist
+	PATH="$(BIN):$$PATH" auditwheel repair --exclude libtorch_cpu.so --wheel-dir dist build/dist/*.whl
+	mv build/dist/*.tar.gz dist
 
 clean: ## remove everything that was built or installed here
 	rm -rf .venv .venv-vllm build dist torchkem/*.so torchkem.egg-info
 
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install '$(TORCH)' 'setuptools>=77' 'pybind11>=2.12' ninja build
+	$(BIN)/pip install '$(TORCH)' 'setuptools>=77' ninja build
 	@touch $@
 
 # s3fs pins botocore. Asked for just any boto3, pip would break that pin, or take an s3fs from before it.
