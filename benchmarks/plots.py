@@ -38,7 +38,7 @@ def peers(axes: Axes, results: list[dict[str, Any]]) -> None:
     others = {f"{name}, H100, measured apart": theirs, "cuPQC 0.3, H100, published": targets.CUPQC_ML_KEM_768}
     bars(axes, {"torchkem": ours, **others, "the bound from Keccak's rate on an H100": targets.KECCAK_BOUND})
     pyplot.setp(axes.containers[-1], color="0.85")
-    axes.set(title="ML-KEM-768, 262,144 rows with a key each", ylim=(0, 110))
+    axes.set(title="ML-KEM-768, 262,144 rows with a key each")
 
 
 def engines(axes: Axes, results: list[dict[str, Any]]) -> None:
@@ -59,7 +59,28 @@ def batches(axes: Axes, results: list[dict[str, Any]]) -> None:
     axes.set(title="ML-KEM-768 with a key per row", xlabel="rows")
 
 
-PLOTS = {"gpu": peers, "convolution": engines, "batches": batches}
+def beside_plain(axes: Axes, results: list[dict[str, Any]], pattern: str) -> None:
+    """A horizontal bar for each case, with those that do not encrypt in grey."""
+    for plain, values in select(results, pattern).items():
+        names = [name if plain else f"torchkem: {name}" for name in values]
+        label, color = ("not encrypted", "0.7") if plain else ("encrypted", "C0")
+        drawn = axes.barh(names, list(values.values()), label=label, color=color)
+        axes.bar_label(drawn, [f"{value:,.{int(value < 100)}f}" for value in values.values()], padding=3)
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+
+
+def loading(axes: Axes, results: list[dict[str, Any]]) -> None:
+    beside_plain(axes, results, r"(?P<series>plain load: )?(?P<x>(?(series).+|(load|safe_open)[^:]*))")
+    axes.set(title="Loading 6.5 GB from memory-backed storage", xlabel="GB/s")
+
+
+def pauses(axes: Axes, results: list[dict[str, Any]]) -> None:
+    beside_plain(axes, results, r"(?P<series>plain: )?(?P<x>.+): pause.*")
+    axes.set(title="The pause in training to save 6.5 GB", xlabel="milliseconds (lower is better)")
+
+
+PLOTS = {peers: "gpu", engines: "convolution", batches: "batches", loading: "storage", pauses: "storage"}
 
 
 def main() -> None:
@@ -69,14 +90,15 @@ def main() -> None:
     options = parser.parse_args()
     run = json.loads(options.json.read_text())
 
-    for suite, draw in PLOTS.items():
+    for draw, suite in PLOTS.items():
         if results := [result for result in run["results"] if result["suite"] == suite]:
             card = next(line for line in run["machine"] if line.startswith("cuda:0")).split(maxsplit=1)[1].split(",")[0]
             figure, axes = pyplot.subplots(figsize=(8, 4), layout="constrained")
             draw(axes, results)
-            axes.set(title=f"{axes.get_title()}, on an {card}", ylabel="millions a second")
+            figure.suptitle(f"{axes.get_title()}, on an {card}")
+            axes.set(title="", ylabel="" if suite == "storage" else "millions a second")
             axes.spines[["top", "right"]].set_visible(False)
-            axes.legend(ncols=2, frameon=False)
+            figure.legend(loc="outside lower center", ncols=2 if draw is peers else 4, frameon=False)
             options.out.mkdir(parents=True, exist_ok=True)
             figure.savefig(options.out / f"{draw.__name__}.png", dpi=110)
             print(options.out / f"{draw.__name__}.png")

@@ -101,8 +101,9 @@ def loads(state: State, folder: str, identity: torchkem.Identity) -> Iterator[Re
     calls["safe_open, every tensor by name"] = partial(by_name, ours, identity)
     rates = {name: gigabytes(state) / seconds for name, seconds in in_turns(calls).items()}
     best = max(rates.get(name, 0) for name in PEERS)
-    peers = ", ".join(f"{name} {rates[name]:.3g}" if name in rates else f"{name} not installed" for name in PEERS)
-    yield Result("load", rates["load"], "GB/s", best, peers)
+    yield from (Result(f"plain load: {name}", rates[name], "GB/s") for name in PEERS if name in rates)
+    absent = ", ".join(name for name in PEERS if name not in rates)
+    yield Result("load", rates["load"], "GB/s", best, absent and f"not installed: {absent}")
     yield Result("load, into=", rates["load, into="], "GB/s")
     name = "safe_open, every tensor by name"
     yield Result(name, rates[name], "GB/s", targets.BY_NAME_SHARE * best)
@@ -133,26 +134,38 @@ def pauses(state: State, folder: str, identity: torchkem.Identity) -> Iterator[R
     from torch.distributed import checkpoint
 
     warnings.filterwarnings("ignore", "torch.distributed is disabled")
+
+    def distributed(writer: checkpoint.StorageWriter) -> Callable[[], object]:
+        return partial(checkpoint.async_save, state, storage_writer=writer)
+
+    path, run, recipient = f"{folder}/file", f"{folder}/run", identity.recipient
+    cached = checkpoint.FileSystemWriter(f"{folder}/plain", cache_staged_state_dict=True)
+    calls: dict[str, tuple[Callable[[], object], float | None]] = {
+        "plain: torch.save": (partial(torch.save, state, path), None),
+        "plain: safetensors": (partial(safetensors.torch.save_file, state, path), None),
+        "plain: dcp.async_save": (distributed(checkpoint.FileSystemWriter(f"{folder}/plain")), None),
+        "plain: dcp.async_save, cached staging": (distributed(cached), None),
+        "save": (partial(torchkem.save, state, path, recipient), None),
+    }
     for staging, limit in targets.PAUSE_MS.items():
-        writer = torchkem.dcp.Writer(f"{folder}/run", identity.recipient, staging=staging)
-        ours = partial(torchkem.async_save, state, f"{folder}/ours", identity.recipient, staging=staging)
-        for name, call, more in [
-            ("async_save", ours, 0),
-            ("dcp.async_save", partial(checkpoint.async_save, state, storage_writer=writer), targets.DCP_PAUSE_MS),
-        ]:
-            first, *later = (pause_and_total(call) for _ in range(4))
-            pause, total = map(statistics.median, zip(*later, strict=True))
-            note = f"the first pauses for {first[0]:.0f} ms; the file is written after {total:.0f}"
-            yield Result(f"{name}, {staging}: pause (lower is better)", pause, "ms", limit + more, note)
+        calls[f"async_save, {staging}"] = partial(torchkem.async_save, state, path, recipient, staging=staging), limit
+        writer = torchkem.dcp.Writer(run, recipient, staging=staging)
+        calls[f"dcp.async_save, {staging}"] = distributed(writer), limit + targets.DCP_PAUSE_MS
+    for name, (call, target) in calls.items():
+        first, *later = (pause_and_total(call) for _ in range(4))
+        pause, total = map(statistics.median, zip(*later, strict=True))
+        note = f"the first pauses for {first[0]:.0f} ms; the file is written after {total:.0f}"
+        yield Result(f"{name}: pause (lower is better)", pause, "ms", target, note)
 
 
-def pause_and_total(call: Callable[[], Future[object]]) -> tuple[float, float]:
+def pause_and_total(call: Callable[[], object]) -> tuple[float, float]:
     torch.cuda.synchronize()
     start = time.perf_counter()
-    future = call()
+    result = call()
     torch.cuda.current_stream().synchronize()
     pause = time.perf_counter() - start
-    future.result()
+    if isinstance(result, Future):
+        result.result()
     return 1e3 * pause, 1e3 * (time.perf_counter() - start)
 
 

@@ -10,7 +10,7 @@ from torchkem.errors import CorruptFileError, shown
 from torchkem.folders import listing, signatures
 from torchkem.folders.contents import Contents, refuse, survey
 from torchkem.folders.copying import Copy, Windows, as_it_is, decrypted, new_folder, run, unchanged
-from torchkem.folders.verifying import verify
+from torchkem.folders.verifying import verify_folder
 from torchkem.signing import SigningKey, VerifyingKey
 from torchkem.storage import Item, Place
 from torchkem.storage.local import LocalPath
@@ -91,7 +91,7 @@ def decrypt_folder(
         raise CorruptFileError(f"{folder} holds no file to decrypt.{hint}")
     refuse(folder, contents, "stub")
     if trusted and not isinstance(output, LocalPath):  # a folder at a URL cannot be hidden until its list is checked
-        verify(folder, identities, trusted=trusted, progress=progress)
+        verify_folder(folder, list(identities), list(trusted), progress)
     with (
         new_folder(folder, contents, output, 0o700) as target,
         listing.checked(folder, contents, identities, trusted) if trusted else nullcontext() as found,

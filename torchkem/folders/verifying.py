@@ -49,12 +49,12 @@ def verify(
     identities, keys = one_or_several(identity, Identity), checked_trusted(trusted)
     if isinstance(place := storage.locate(path, storage_options), Place) and place.is_directory():
         with expecting_signature(keys):
-            _verify_folder(place, identities, keys, progress)
+            verify_folder(place, identities, keys, progress)
     else:
         run([Copy(verified(place, identities, keys), size_of(place))], "verifying", progress)
 
 
-def _verify_folder(
+def verify_folder(
     folder: Place, identities: list[Identity], trusted: list[VerifyingKey] | None, progress: bool
 ) -> None:
     contents = survey_encrypted(folder)
