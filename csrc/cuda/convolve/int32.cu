@@ -4,6 +4,11 @@ namespace torchkem::cuda {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr int kBlocksAtOnce = 2;
+#else
+constexpr int kBlocksAtOnce = 1;  // a multiprocessor of most other GPUs holds 1,536 threads
+#endif
 
 // The "int32" engine: the schoolbook method, as the baseline for the others.
 //
@@ -11,7 +16,7 @@ constexpr int kMaxThreads = 1024;
 // Exact    A 32-bit Sum wraps, which suits a power of two. Any other q takes a 64-bit one, of terms below 2^32.
 // Secrets  a, b and out. Branches and addresses depend only on sizes and the thread's position.
 template <class Sum>
-__global__ void __launch_bounds__(kMaxThreads, 2) convolve_int32(ConvolveInt32 job, Divider by_height) {
+__global__ void __launch_bounds__(kMaxThreads, kBlocksAtOnce) convolve_int32(ConvolveInt32 job, Divider by_height) {
   __shared__ alignas(16) uint32_t a[kMaxConvolution];
   __shared__ uint32_t extended[2 * kMaxConvolution];
   uint32_t row = by_height(blockIdx.x);
