@@ -10,7 +10,7 @@ export TORCHKEM_NATIVE ?= 1
 unexport PYTHONDONTWRITEBYTECODE
 
 # Spinning OpenMP threads would starve the other workers.
-TEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+TEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses auto --dist worksteal
 # These checks fail, and do not skip, when a tool or a GPU is missing.
 CHECK := $(BIN)/python -m pytest -q --slow --no-skips
 

@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 import torch
@@ -8,12 +9,14 @@ from support import DEVICES, variants
 
 import torchkem
 from torchkem.batch import replay
+from torchkem.ops import gpus
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
+HAS_GPU = torch.cuda.is_available() and torchkem.ops.HAS_CUDA and not gpus.obstacle(torch.device("cuda", 0))
 SIMULATED = pytest.param("cuda", id="simulated", marks=pytest.mark.simulated)
 
 
@@ -34,10 +37,16 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
     items.sort(key=lambda item: not item.get_closest_marker("long"))  # first, while other workers have tests to run
-    if not (torch.cuda.is_available() and torchkem.ops.HAS_CUDA):
+    if not HAS_GPU:
         for item in items:
             if item.get_closest_marker("cuda"):
                 item.add_marker(pytest.mark.skip(reason="needs a GPU, and a build with nvcc"))
+
+
+def pytest_xdist_auto_num_workers():
+    """On a GPU, one worker may come to hold 20 GiB."""
+    room = torch.cuda.get_device_properties(0).total_memory // (24 << 30) if HAS_GPU else 4
+    return max(1, min(room, len(os.sched_getaffinity(0))))
 
 
 def pytest_collection_finish():

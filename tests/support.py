@@ -17,6 +17,7 @@ from torchkem.kem.registry import find
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+HAS_JIT = hasattr(torch.jit, "trace")
 ML_KEM = [name for name in torchkem.schemes() if name.startswith("ml-kem")]
 NTRU = [name for name in torchkem.schemes() if name.startswith("ntru")]
 FRODO = [name for name in torchkem.schemes() if "fro" in name]
@@ -132,3 +133,7 @@ def known_answers(name):
 
 def flipped(data, bit):
     return (int.from_bytes(data, "little") ^ 1 << bit).to_bytes(len(data), "little")
+
+
+def jit():
+    return torch.jit if HAS_JIT else pytest.skip("this torch has no torch.jit.trace")

@@ -17,6 +17,7 @@ import pytest
 import torch
 from checkpoints import IDENTITY, RECIPIENT, decrypted, run
 from folders import ENCRYPTED, OTHER, READABLE, command, failure, flip, model_folder, tree_of
+from support import jit
 
 import torchkem
 from torchkem.folders import copying
@@ -66,7 +67,7 @@ def zipped(name, data=b"x"):
     [
         (lambda: written(lambda file: torch.save({}, file)), "tensors"),
         (lambda: written(lambda file: torch.save(1, file, _use_new_zipfile_serialization=False)), "tensors"),
-        (lambda: written(lambda file: torch.jit.save(torch.jit.script(torch.nn.Linear(300, 300)), file)), "tensors"),
+        (lambda: written(lambda file: jit().save(jit().script(torch.nn.Linear(300, 300)), file)), "tensors"),
         (lambda: written(lambda file: np.save(file, [1])), "tensors"),
         (lambda: written(lambda file: np.savez_compressed(file, a=[1])), "tensors"),
         (lambda: pickle.dumps({"a": torch.ones(1)}), "tensors"),

@@ -1,6 +1,6 @@
 """A GPU or a driver that this build cannot use gets one sentence, which says what to do."""
 
-import functools
+import inspect
 import io
 import os
 import subprocess
@@ -37,7 +37,7 @@ def machine(monkeypatch):
         for name, answer in (answers | {"get_device_capability": gpu, "get_device_properties": properties}).items():
             monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
         monkeypatch.setattr(gpus, "driver", lambda: gpus.Driver("500.1", driver))
-        monkeypatch.setattr(gpus, "_obstacle", functools.cache(gpus._obstacle.__wrapped__))
+        monkeypatch.setattr(gpus, "_obstacle", inspect.unwrap(gpus._obstacle))
         monkeypatch.setattr(library, "CUDA_ARCHITECTURES", built.split())
         monkeypatch.setattr(library, "NVCC_VERSION", nvcc)
         monkeypatch.setattr(ops, "HAS_CUDA", bool(built))

@@ -13,7 +13,7 @@ from checkpoints import IDENTITY, RECIPIENT, loaded, saved
 from cryptography.hazmat.primitives.asymmetric import mlkem
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from reference import age, x_wing
-from support import as_bytes, row
+from support import HAS_JIT, as_bytes, row
 
 import torchkem
 from torchkem import Identity, InvalidKeyError, Recipient
@@ -276,7 +276,7 @@ def test_recordings_are_refused_and_compiled_code_draws_again(draw):
 
     x = torch.ones(4)
     for record in (
-        torch.jit.trace,
+        *([torch.jit.trace] if HAS_JIT else []),
         torch.export.export,
         lambda f, args: torch.fx.experimental.proxy_tensor.make_fx(f)(*args),
         lambda f, args: torch.fx.experimental.proxy_tensor.make_fx(f, pre_dispatch=True)(*args),

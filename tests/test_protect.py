@@ -28,7 +28,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors import safe_open as imported_before
 from safetensors.torch import load_file, load_model, save_file, save_model
-from support import seeded
+from support import jit, seeded
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -162,7 +162,7 @@ def test_torch_load_opens_a_legacy_pickle_and_torchkems_own_files():
     Path("out/old.pt").write_bytes(encrypted(old.getvalue()))
     torchkem.save(stored_state(), "out/state.age", RECIPIENT)
     with protect():
-        assert_same(torch.load("out/old.pt"), ONES)
+        assert_same(torch.load("out/old.pt", weights_only=False), ONES)
         assert_same(torch.load("out/state.age"), stored_state())
         assert_same(torch.load(io.BytesIO(Path("out/old.pt").read_bytes())), ONES)
 
@@ -324,8 +324,8 @@ def test_leaving_raises_if_a_plain_tensor_file_has_appeared(write):
         lambda path: np.save(path, [1]),
         lambda path: np.savez(file=path, a=[1]),
         lambda path: np.savez_compressed(Path(path), a=[1]),
-        lambda path: torch.jit.save(torch.jit.script(torch.nn.Linear(1, 1)), path),
-        lambda path: torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save(path),
+        lambda path: jit().save(jit().script(torch.nn.Linear(1, 1)), path),
+        lambda path: jit().trace(torch.nn.Linear(1, 1), torch.ones(1)).save(path),
         lambda path: torch.export.save(None, path),
         lambda path: torch.onnx.export(torch.nn.Linear(1, 1), (torch.ones(1),), path),
     ],

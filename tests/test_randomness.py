@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 import torch
-from support import REPRESENTATIVE, all_distinct, as_bytes, cuda_engines
+from support import HAS_JIT, REPRESENTATIVE, all_distinct, as_bytes, cuda_engines, jit
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchkem
@@ -154,8 +154,8 @@ def test_export_draws_on_every_call(device):
 
 def test_jit_neither_merges_nor_freezes_draws(device):
     x = torch.empty(3, device=device)
-    traced = torch.jit.trace(TwoDraws(device).eval(), x, check_trace=False)
-    for module in (traced, torch.jit.freeze(traced)):
+    traced = jit().trace(TwoDraws(device).eval(), x, check_trace=False)
+    for module in (traced, jit().freeze(traced)):
         assert all_distinct(*(module(x) for _ in range(4)))  # later calls run the optimised graph
 
 
@@ -182,7 +182,7 @@ def test_symbolic_tracing_is_refused(device):
         Model(lambda: suite.seal(encapsulate, public_key)),
         # Graphs, which call the op itself.
         make_fx(secret)(),
-        Model(torch.jit.trace(secret, (), check_trace=False)),
+        *([Model(torch.jit.trace(secret, (), check_trace=False))] if HAS_JIT else []),
     ]
     exported = torch.export.export(Model(secret), ()).module()
     for model in [*models, Model(exported.forward, exported)]:

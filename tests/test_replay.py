@@ -12,7 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import FRODO, all_distinct, as_bytes, byte_rows, misaligned, scaled, seeded, seeded_keys
+from support import FRODO, all_distinct, as_bytes, byte_rows, jit, misaligned, scaled, seeded, seeded_keys
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
@@ -365,7 +365,7 @@ GRAPHS = {
     "compile": lambda call: torch.compile(call, backend="aot_eager", fullgraph=True),
     "make_fx": lambda call: make_fx(call)(),
     "pre-dispatch": lambda call: make_fx(call, pre_dispatch=True)(),
-    "jit": lambda call: torch.jit.trace(call, (), check_trace=False),
+    "jit": lambda call: jit().trace(call, (), check_trace=False),
 }
 
 

@@ -12,7 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import hpke as reference
-from support import all_distinct, as_bytes, byte_rows, row, seeded, seeded_keys
+from support import all_distinct, as_bytes, byte_rows, jit, row, seeded, seeded_keys
 
 from torchkem import ops
 from torchkem.hpke import ReplyReader, ReplyWriter, Suite, pack, schedule, unpack
@@ -303,7 +303,7 @@ GRAPHS = {
     "inductor": compiled(dynamic=True),
     "aot_eager": compiled(backend="aot_eager"),
     "export": lambda module, *inputs: torch.export.export(module, inputs).module(),
-    "jit": lambda module, *inputs: torch.jit.freeze(torch.jit.trace(module.eval(), inputs, check_trace=False)),
+    "jit": lambda module, *inputs: jit().freeze(jit().trace(module.eval(), inputs, check_trace=False)),
     "reduce-overhead": compiled(mode="reduce-overhead"),
     "cuda graph": as_cuda_graph,
 }

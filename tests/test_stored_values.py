@@ -167,7 +167,8 @@ def test_an_encrypted_torch_file_is_named_and_the_advice_works(zipped):
     for source in (io.BytesIO(data), Trickle(data)):
         with pytest.raises(CorruptFileError, match=r"is a torch.save file.*torch.load\(torchkem.open"):
             torchkem.load(source, IDENTITY)
-    assert_same(torch.load(torchkem.open(io.BytesIO(data), "rb", identities=IDENTITY)), {"w": torch.ones(2)})
+    opened = torchkem.open(io.BytesIO(data), "rb", identities=IDENTITY)
+    assert_same(torch.load(opened, weights_only=zipped), {"w": torch.ones(2)})  # torch 2.16 wants a zip for that
 
 
 @pytest.mark.parametrize(

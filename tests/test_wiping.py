@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 import torch
-from support import REPRESENTATIVE, as_bytes, byte_rows, seeded, seeded_keys
+from support import REPRESENTATIVE, as_bytes, byte_rows, jit, seeded, seeded_keys
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -192,7 +192,7 @@ class Sealer(torch.nn.Module):
 GRAPHS = {
     "compile": lambda module, x: torch.compile(module, fullgraph=True),
     "export": lambda module, x: torch.export.export(module, (x,)).module(),
-    "jit": lambda module, x: torch.jit.trace(module, x, check_trace=False),
+    "jit": lambda module, x: jit().trace(module, x, check_trace=False),
 }
 
 
@@ -235,7 +235,7 @@ def test_a_secret_that_is_merged_or_frozen_is_not_cleared_before_its_last_use(de
     torch._dynamo.reset()
     with torch._inductor.config.patch(freezing=True), torch.no_grad():
         graph = GRAPHS[kind](OpensTwice().eval(), records[:, :0])
-        graph = torch.jit.freeze(graph) if kind == "jit" else graph
+        graph = jit().freeze(graph) if kind == "jit" else graph
         assert all(torch.equal(graph(records[:, :0]), records.expand(2, -1, -1)) for _ in range(4))
 
 

@@ -103,6 +103,7 @@ def test_cuda_kernels_under_compute_sanitizer(tool, tmp_path):
 
     log = ROOT / "build" / f"{tool}.log"
     log.parent.mkdir(exist_ok=True)
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "auto", "--maxschedchunk=1"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"-n{os.cpu_count()}"]
+    command += ["--maxschedchunk=1"]
     run = under_tool(log, *command, "-m", "cuda", "-k", tests)
     assert run.returncode == 0, log.read_text()[:6000] + run.stdout[-2000:]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from torchkem.eager import outside_graphs
 from torchkem.ops import library
 
 Version = tuple[int, int]
@@ -46,6 +47,7 @@ def obstacle(device: torch.device) -> str | None:
 obstacle.__dict__["_dynamo_marked_constant"] = True
 
 
+@outside_graphs
 @functools.cache
 def _obstacle(index: int) -> str | None:
     if not torch.cuda.is_available() or index >= torch.cuda.device_count():
