@@ -98,7 +98,7 @@ def main() -> None:
             figure.suptitle(f"{axes.get_title()}, on an {card}")
             axes.set(title="", ylabel="" if suite == "storage" else "millions a second")
             axes.spines[["top", "right"]].set_visible(False)
-            figure.legend(loc="outside lower center", ncols=2 if draw is peers else 4, frameon=False)
+            figure.legend(loc="outside lower center", ncols=4 if draw is engines else 2, frameon=False)
             options.out.mkdir(parents=True, exist_ok=True)
             figure.savefig(options.out / f"{draw.__name__}.png", dpi=110)
             print(options.out / f"{draw.__name__}.png")

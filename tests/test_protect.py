@@ -164,7 +164,7 @@ def test_torch_load_opens_a_legacy_pickle_and_torchkems_own_files():
     with protect():
         assert_same(torch.load("out/old.pt", weights_only=False), ONES)
         assert_same(torch.load("out/state.age"), stored_state())
-        assert_same(torch.load(io.BytesIO(Path("out/old.pt").read_bytes())), ONES)
+        assert_same(torch.load(io.BytesIO(Path("out/old.pt").read_bytes()), weights_only=False), ONES)
 
 
 @pytest.mark.parametrize("opened", [open, gzip.open, lambda *how: fsspec.open(*how).open()])
