@@ -57,24 +57,31 @@ def cuda_architectures(wanted: str) -> list[str]:
     return names
 
 
+def without_cuda(reason: str) -> tuple[str, list[str]]:
+    if os.environ.get("TORCHKEM_CUDA") == "1":
+        raise SystemExit(f"TORCHKEM_CUDA=1, but {reason}.")
+    print(f"torchkem: leaving out CUDA, since {reason}")
+    return "", []
+
+
 def plan_cuda() -> tuple[str, list[str]]:
-    """nvcc and the architectures to build for. With none, the first is the reason."""
+    """nvcc, and the architectures to build for."""
     choice, home = os.environ.get("TORCHKEM_CUDA"), os.environ.get("CUDA_HOME")
     if choice == "0":
-        return "TORCHKEM_CUDA is 0", []
+        return without_cuda("TORCHKEM_CUDA is 0")
     gpus = gpus_here() if NATIVE else []
     if NATIVE and not gpus and choice != "1":
-        return "torch finds no GPU here", []
+        return without_cuda("torch finds no GPU here")
     nvcc = shutil.which("nvcc", path=f"{home}/bin" if home else None)
     if nvcc is None:
-        return "there is no nvcc (put it on PATH, or set CUDA_HOME)", []
+        return without_cuda("there is no nvcc (put it on PATH, or set CUDA_HOME)")
     wanted = os.environ.get("TORCH_CUDA_ARCH_LIST")
     names = cuda_architectures(wanted or " ".join(gpus) or USUAL_GPUS)
     if wanted and not names:
         raise SystemExit(f"torchkem needs CUDA architecture 8.0 or newer, but TORCH_CUDA_ARCH_LIST is '{wanted}'.")
     if gpus and not wanted and not set(names) <= set(output_of(nvcc, "--list-gpu-code").split()):
         names = cuda_architectures(USUAL_GPUS)  # a GPU that is newer than this nvcc runs the PTX
-    return nvcc if names else "the GPU here is too old", names
+    return (nvcc, names) if names else without_cuda("the GPU here is too old")
 
 
 def cuda_library_directories(nvcc: str) -> list[str]:
@@ -125,10 +132,7 @@ def plan_build() -> Plan:
     if spec is None or spec.origin is None:
         raise SystemExit("Building torchkem needs torch's headers. Install torch first.")
     torch, levels, (nvcc, architectures) = Path(spec.origin).parent, cpu_levels(), plan_cuda()
-    if not architectures and os.environ.get("TORCHKEM_CUDA") == "1":
-        raise SystemExit(f"TORCHKEM_CUDA=1, but {nvcc}.")
-    cuda = f"and CUDA ({' '.join(architectures)})" if architectures else f"alone, since {nvcc}"
-    print(f"torchkem: building for the CPU ({' '.join(levels)}) {cuda}", flush=True)
+    print(f"torchkem: building for {', '.join([*levels, *architectures])}", flush=True)
 
     linker = shlex.split(os.environ.get("CXX", "c++"))
     common = ["-std=c++20", "-O3", f"-I{CSRC}"]
