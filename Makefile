@@ -102,7 +102,7 @@ clean: ## remove everything that was built or installed here
 
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install '$(TORCH)' 'setuptools>=77' ninja build
+	$(BIN)/pip install '$(TORCH)' numpy 'setuptools>=77' ninja build
 	@touch $@
 
 # s3fs pins botocore. Asked for just any boto3, pip would break that pin, or take an s3fs from before it.
