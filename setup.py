@@ -115,7 +115,8 @@ class Plan:
         if header:
             stub = including(f"{folder}/common.h", [header]).relative_to(BUILD)
             self.add(f"{stub}.gch: compile {stub}", tool=[*tool, "-x", "c++-header"])
-            tool, after = [*tool, "-include", str(stub)], f" | {stub}.gch"
+            # Named by way of -I, the parsed copy is found by GCC alone. Clang 14 fails on its own copy.
+            tool, after = [*tool, f"-I{folder}", "-include", stub.name], f" | {stub}.gch"
         objects = [f"{folder}/{source.parent.name}/{source.stem}.o" for source in sources]
         for source, target in zip(sources, objects, strict=True):
             escaped = re.sub(r"([$ :])", r"$\1", str(source))

@@ -43,6 +43,7 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason="needs a GPU, and a build with nvcc"))
 
 
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """On a GPU, one worker may come to hold 20 GiB."""
     room = torch.cuda.get_device_properties(0).total_memory // (24 << 30) if HAS_GPU else 4
