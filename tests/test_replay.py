@@ -214,6 +214,7 @@ UNSEEN = {
     "a part as the result": lambda x: ops.sha3_512(x)[:, :32],
     "a strided operand": lambda x: ops.sha3_256(x[:, ::2]),
     "the input as the result": lambda x: x,
+    "a table of pieces": lambda x: (y := ops.concat([x]), ops.seal_chunks(other_on("cpu"), 0, True, [x], 0, y))[0],
     "a seed used twice": lambda x: ops.rows_equal(
         *(ops.expand_seed(seed, 0, len(x), 1) for seed in [ops.entropy(x)] * 2)
     ),
@@ -225,7 +226,7 @@ def test_what_a_replay_would_get_wrong_is_not_recorded(device, kind):
     def through_replay(step, x):
         return replay.run(step, [x], None, lambda: [step(x)])[0]
 
-    other_on(device)
+    other_on(device), other_on("cpu")
     with counting() as hits:
         for step in (UNSEEN[kind], ops.sha3_256):
             for label, rows in enumerate((5, 6, 7, 8)):
