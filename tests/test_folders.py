@@ -133,6 +133,7 @@ def rename(path, target, original=local._rename):
     original(path, target)
     os.kill(os.getpid(), int(sys.argv[1]))  # once for each file, as an impatient user would
 local._rename = rename
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
 cli.main(sys.argv[2:])
 """
 
