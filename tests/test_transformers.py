@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from checkpoints import IDENTITY, RECIPIENT, assert_same
+from checkpoints import IDENTITY, RECIPIENT, assert_same, protect
 from pipelines import downloaded, in_the_clear, tiny_config, tiny_gpt2, tokens, watching
 from signing import SIGNER, TRUSTED, flipped, forge
 
@@ -35,10 +35,6 @@ def out(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(root))
     with watching(root, pytest.fail):
         yield root / "out"
-
-
-def protect(folder, **options):
-    return torchkem.protect(folder, RECIPIENT, IDENTITY, **options)
 
 
 def weights(model):
