@@ -73,9 +73,12 @@ def main() -> None:
         if job.steps % 10 == 0:
             dcp.save({"job": job}, storage_writer=writer)
         if job.steps % 5 == 0 and dist.get_rank() == 0:
-            print(f"step {job.steps} on {options.device}: loss {loss:.6f}{', saved' if job.steps % 10 == 0 else ''}")
-    dist.barrier()  # torch aborts if a gloo thread is still letting go of a tensor when Python exits
+            saved = ", saved" if job.steps % 10 == 0 else ""
+            print(f"step {job.steps} on {options.device}: loss {loss:.6f}{saved}", flush=True)
+    dist.barrier()
     dist.destroy_process_group()
+    # gloo's threads outlive the group, and abort the process if they free a tensor while Python shuts down.
+    os._exit(0)  # this waits for nothing: finish any background save first
 
 
 if __name__ == "__main__":

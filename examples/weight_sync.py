@@ -73,8 +73,10 @@ def main() -> None:
                 raise RuntimeError("this bucket is from another step.")
         role = "trainer" if rank == TRAINER else "server"
         print(f"step {step}, {role} on {device}: output {model(probe).item():.6f}\n", end="", flush=True)
-    dist.barrier()  # torch aborts if a gloo thread is still letting go of a tensor when Python exits
+    dist.barrier()
     dist.destroy_process_group()
+    # gloo's threads outlive the group, and abort the process if they free a tensor while Python shuts down.
+    os._exit(0)  # this waits for nothing: finish any background save first
 
 
 if __name__ == "__main__":
