@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 HAS_JIT = hasattr(torch.jit, "trace")
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node"]
 ML_KEM = [name for name in torchkem.schemes() if name.startswith("ml-kem")]
 NTRU = [name for name in torchkem.schemes() if name.startswith("ntru")]
 FRODO = [name for name in torchkem.schemes() if "fro" in name]

@@ -5,9 +5,9 @@ from functools import partial
 
 import pytest
 from checkpoints import RECIPIENT, STORED
+from support import TORCHRUN
 from test_package import python
 
-TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node"]
 # A gloo thread that lives into Python's shutdown aborts the process now and then. This makes it fail every time.
 STRICT_EXIT = """
 import atexit, os, pathlib

@@ -9,7 +9,7 @@ import sys
 import pytest
 from checkpoints import IDENTITY
 from pipelines import CANARY, in_the_clear
-from support import ROOT
+from support import ROOT, TORCHRUN
 
 import torchkem
 
@@ -30,8 +30,7 @@ def python(*arguments, **options):
 @pytest.mark.long
 @pytest.mark.parametrize(("on", "ranks"), [("cpu", 1), ("cpu", 2), pytest.param("cuda", 1, marks=pytest.mark.cuda)])
 def test_a_killed_job_that_held_only_the_public_key_resumes_to_the_same_bits(tmp_path, on, ranks):
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", ranks]
-    python(*(torchrun if ranks > 1 else []), ROOT / "tests/training_runs.py", tmp_path, on, *FRAMEWORKS)
+    python(*([*TORCHRUN, ranks] if ranks > 1 else []), ROOT / "tests/training_runs.py", tmp_path, on, *FRAMEWORKS)
 
     for rank in range(ranks):
         records = list(map(json.loads, (tmp_path / f"rank{rank}.jsonl").read_text().splitlines()))
